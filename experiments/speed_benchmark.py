@@ -52,7 +52,7 @@ def ftrain_training(case: Case) -> Step:
 
     recipe = Recipe(batch_size=case.batch_size, bits=case.bits, **_RECIPE)
     run, dataset = preparation.new_run(NETWORKS[case.network](), case.data(), recipe, None)
-    return Trainer(run, dataset.train, ModuleController(open_backend(Hardware()))).step
+    return Trainer(run, dataset.train, ModuleController(open_backend(Hardware())), Hardware()).step
 
 
 def torch_training(case: Case) -> Step:

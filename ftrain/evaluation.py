@@ -10,18 +10,18 @@ from typing import Any
 
 import numpy as np
 
-from ftrain import matching, options, sources
+from ftrain import matching, options, samples, sources
 from ftrain.backends import open_backend
 from ftrain.controllers.module import ModuleController
-from ftrain.datasets.dataset import Reading, Split
-from ftrain.datasets.preprocess import Preprocess
+from ftrain.datasets.dataset import Split
 from ftrain.errors import FtrainError
-from ftrain.inference import Evaluation, Inference
+from ftrain.inference import Inference
 from ftrain.losses import LOSSES
 from ftrain.model import Model
 from ftrain.numbers import word_format
 from ftrain.options import Hardware, Recipe
 from ftrain.run import Run
+from ftrain.scoring import Evaluation, score
 
 log = logging.getLogger(__name__)
 
@@ -52,7 +52,7 @@ def evaluate(model: Any, data: Any = None, **settings: Any) -> Evaluation:
         data = run.data["source"]
         if not data:
             raise FtrainError("the run was trained on arrays; pass them again as `data`")
-    dataset = matching.fit(matching.read_data(data, recipe, trained), trained)
+    dataset = matching.fit(samples.read_data(data, recipe, trained), trained)
     split = dataset.test
     if not (dataset.own_split or (run and run.data["sha256"] == dataset.sha256)):
         both = (dataset.train, dataset.test)
@@ -64,33 +64,19 @@ def evaluate(model: Any, data: Any = None, **settings: Any) -> Evaluation:
     with _inference(trained, recipe, hardware) as inference:
         if not inference.calibrated:
             inference.calibrate(dataset.train.x[:: -(-len(dataset.train) // _CALIBRATION_SAMPLES)])
-        return inference.evaluate(split)
+        return score(inference, split)
 
 
 def predict(model: Any, *inputs: Any, **settings: Any) -> Predictions:
     """Run the model on arrays, on image, array or table files, and on folders of images."""
-    from ftrain.datasets.inputs import read_inputs
-
     _, trained, recipe, hardware = _open(model, settings)
-    stored = trained.preprocess or Preprocess()
-    trained.use(stored.overridden(recipe.mean, recipe.std))
-    reading = Reading(shape=trained.graph.input_shape, columns=stored.columns)
-    notes: list[str] = []
-    parts = [part for source in inputs for part in read_inputs(source, reading, notes)]
-    if not parts:
-        raise FtrainError("name at least one input")
-    for note in notes:
-        log.info("%s", note)
-    arrays = [x for _, x in parts]
-    if len({x.dtype for x in arrays}) > 1:
-        arrays = [Preprocess().apply(x) for x in arrays]
+    names, x = samples.read_samples(inputs, recipe, trained)
     with _inference(trained, recipe, hardware) as inference:
-        outputs = inference.outputs(np.concatenate(arrays))
+        outputs = inference.outputs(x)
     scores, classes = None, trained.classes
     if classes or trained.graph.loss != "squared":
         scores = LOSSES[trained.graph.loss].scores(outputs)
         classes = classes or tuple(map(str, range(scores.shape[1])))
-    names = [name for names, _ in parts for name in names]
     return Predictions(names, outputs, scores, classes, inference.saturations)
 
 

@@ -1,16 +1,12 @@
 """`export`: a model's float32 weights as an ONNX file."""
 
-import dataclasses
-import json
 from pathlib import Path
 from typing import Any
-
-import onnx
 
 from ftrain import files, sources
 from ftrain.errors import FtrainError
 from ftrain.files import PathLike
-from ftrain.onnx import rewriter, writer
+from ftrain.onnx import metadata, rewriter, writer
 
 
 def export(model: Any, out: PathLike, *, force: bool = False) -> dict[str, Any]:
@@ -24,12 +20,7 @@ def export(model: Any, out: PathLike, *, force: bool = False) -> dict[str, Any]:
     if loaded.graph.parameters.keys() - loaded.weights.keys():
         raise FtrainError(f"{loaded.name} has no weights yet; train it, and export the run")
     proto = rewriter.rewrite(loaded) if loaded.origin else writer.write(loaded)
-    facts: dict[str, Any] = {"loss": loaded.graph.loss, "classes": loaded.classes}
-    if loaded.preprocess:
-        facts["preprocess"] = dataclasses.asdict(loaded.preprocess)
-    metadata = {entry.key: entry.value for entry in proto.metadata_props}
-    metadata.update({f"ftrain.{key}": json.dumps(value) for key, value in facts.items()})
-    onnx.helper.set_model_props(proto, metadata)
+    facts = metadata.write(proto, loaded)
     files.write_atomically(out, proto.SerializeToString())
     weights = {tensor.name for tensor in proto.graph.initializer}
     (sample,) = (value for value in proto.graph.input if value.name not in weights)

@@ -2,29 +2,21 @@
 
 import dataclasses
 import logging
-from collections.abc import Collection
 from fnmatch import fnmatchcase
 
 from ftrain import ops
 from ftrain.errors import FtrainError
 from ftrain.graph import INPUT, Graph, Layer
 from ftrain.model import Model
+from ftrain.options import Recipe
 
 log = logging.getLogger(__name__)
 
 _NAMES_IN_MESSAGE = 30
 
 
-def rebuilt(graph: Graph, layers: list[Layer], loss: str) -> Graph:
-    """A graph of the same input, with these layers."""
-    new = Graph(graph.input_shape, loss)
-    for layer in layers:
-        new.add(layer.name, layer.op, *layer.inputs)
-    return new
-
-
 def with_loss(model: Model, loss: str) -> Model:
-    return dataclasses.replace(model, graph=rebuilt(model.graph, model.graph.layers, loss))
+    return dataclasses.replace(model, graph=model.graph.with_layers(model.graph.layers, loss))
 
 
 def with_new_head(model: Model, outputs: int) -> Model:
@@ -37,13 +29,12 @@ def with_new_head(model: Model, outputs: int) -> Model:
     size = {"features" if isinstance(head.op, ops.Dense) else "channels": outputs}
     layers = [layer for layer in graph.layers if layer not in (head, *tail)]
     layers.append(Layer(head.name, dataclasses.replace(head.op, **size), head.inputs))
-    removed = [layer.name for layer in tail if isinstance(layer.op, ops.ScaleShift)]
+    removed = [layer.name for layer in tail if isinstance(layer.op, ops.ScaleShift | ops.BatchNorm)]
     for layer in tail:
         if layer.name not in removed:
             layers.append(Layer(layer.name, layer.op, (layers[-1].name,)))
-    new = rebuilt(
-        graph, layers, "sigmoid" if (outputs, graph.loss) == (1, "softmax") else graph.loss
-    )
+    new = graph.with_layers(layers, "sigmoid" if (outputs, graph.loss) == (1, "softmax") else None)
+    new.frozen -= {f"{head.name}.weight", f"{head.name}.bias"}
     if new.output_count != outputs:
         raise FtrainError(
             f"--classes: with {outputs} channels in {head.name}, the model would have "
@@ -57,6 +48,7 @@ def with_new_head(model: Model, outputs: int) -> Model:
         graph=new,
         weights={name: weight for name, weight in model.weights.items() if name in kept},
         tops={},
+        offsets={},
         classes=(),
     )
 
@@ -74,15 +66,16 @@ def _head_and_tail(graph: Graph) -> list[Layer]:
     raise FtrainError(f"--classes replaces a last dense layer or convolution; none follows {name}")
 
 
-def frozen_parameters(graph: Graph, globs: Collection[str]) -> set[str]:
-    """`--freeze`: the parameters that the globs name, and those that are never trained.
+def frozen_parameters(graph: Graph, recipe: Recipe) -> set[str]:
+    """What a run leaves as it is: all that `--freeze` names, and all that is never trained.
 
     A glob names a parameter, a layer, or a block: what stands before any dot of their names.
+    A batch norm whose scale and shift are frozen keeps its running statistics too.
     """
     fixed = {layer.name for layer in graph.layers if isinstance(layer.op, ops.Normalise)}
     owners = {name: name.rpartition(".")[0] for name in graph.parameters}
-    frozen = {name for name, owner in owners.items() if owner in fixed}
-    for glob in globs:
+    frozen = graph.parameters.keys() - graph.trainable
+    for glob in recipe.freeze:
         named = {name for name in owners if _matches(name, glob)}
         if not named:
             layers = list(dict.fromkeys(o for o in owners.values() if o not in fixed))
@@ -92,6 +85,11 @@ def frozen_parameters(graph: Graph, globs: Collection[str]) -> set[str]:
                 f"those are {', '.join(layers[:_NAMES_IN_MESSAGE])}{more}"
             )
         frozen |= named
+    for layer in (layer.name for layer in graph.layers if isinstance(layer.op, ops.BatchNorm)):
+        statistics = {f"{layer}.{role}" for role in ops.STATISTICS}
+        untrained = {f"{layer}.weight", f"{layer}.bias"} <= frozen
+        if recipe.batch_norm == "frozen" or untrained or statistics & frozen:
+            frozen |= statistics
     return frozen
 
 

@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -37,7 +38,8 @@ class Graph:
         self.layers: list[Layer] = []
         self.shapes: dict[str, Shape] = {INPUT: _checked(input_shape)}
         self.parameters: dict[str, tuple[int, ...]] = {}
-        self.parameter_count = 0
+        self.parameter_count = 0  # without running statistics, as PyTorch counts
+        self.frozen: set[str] = set()  # parameters that the model's author keeps from training
 
     @property
     def input_shape(self) -> Shape:
@@ -53,9 +55,25 @@ class Graph:
 
     @property
     def trainable(self) -> set[str]:
-        """The parameters that training may change."""
+        """The parameters and running statistics that training may change."""
         fixed = {layer.name for layer in self.layers if isinstance(layer.op, ops.Normalise)}
-        return {name for name in self.parameters if name.rpartition(".")[0] not in fixed}
+        return {n for n in self.parameters if n.rpartition(".")[0] not in fixed} - self.frozen
+
+    def with_layers(self, layers: Iterable[Layer], loss: str | None = None) -> "Graph":
+        """A graph of the same input with these layers. What was frozen stays so."""
+        graph = Graph(self.input_shape, loss or self.loss)
+        for layer in layers:
+            graph.add(layer.name, layer.op, *layer.inputs)
+        graph.frozen = self.frozen & graph.parameters.keys()
+        return graph
+
+    def pruned(self, output: str | None = None) -> "Graph":
+        """The graph without the layers that `output`, by default the last one, does not need."""
+        needed = {output or self.output}
+        for layer in reversed(self.layers):
+            if layer.name in needed:
+                needed.update(layer.inputs)
+        return self.with_layers(layer for layer in self.layers if layer.name in needed)
 
     def add(self, name: str, op: ops.Op, *inputs: str) -> str:
         """Append a layer that reads `inputs`, by default the last layer. Returns its name."""
@@ -64,7 +82,7 @@ class Graph:
             self._check_names(name, inputs)
             shape = _checked(op.output_shape(*(self.shapes[source] for source in inputs)))
             parameters = op.parameter_shapes(self.shapes[inputs[0]])
-            count = self.parameter_count + sum(map(math.prod, parameters.values()))
+            count = self.parameter_count + op.parameter_count(self.shapes[inputs[0]])
             if count > MAX_PARAMETERS:
                 raise FtrainError(f"a model may have {MAX_PARAMETERS:,} parameters, not {count:,}")
         except FtrainError as error:
@@ -113,7 +131,8 @@ class Graph:
             }
             for layer in self.layers
         ]
-        return json.dumps({"input_shape": self.input_shape, "loss": self.loss, "layers": layers})
+        stored = {"input_shape": self.input_shape, "loss": self.loss, "layers": layers}
+        return json.dumps({**stored, "frozen": sorted(self.frozen)})
 
     @classmethod
     def from_json(cls, text: str) -> "Graph":
@@ -122,6 +141,7 @@ class Graph:
         for layer in stored["layers"]:
             op = records.parse(_OPS[layer["op"]], _tuples(layer["settings"]))
             graph.add(layer["name"], op, *layer["inputs"])
+        graph.frozen = set(records.parse(list[str], stored.get("frozen", [])))
         return graph
 
 

@@ -1,6 +1,5 @@
 """`inspect`: a model's layers, with their shapes and costs."""
 
-import math
 import re
 from dataclasses import dataclass
 from typing import Any
@@ -56,8 +55,7 @@ def inspect(model: Any, data: Any = None, **settings: Any) -> Summary:
 
 
 def _summarise(graph: Graph, layer: Layer) -> LayerSummary:
-    shapes = layer.op.parameter_shapes(graph.shapes[layer.inputs[0]])
-    parameters = sum(map(math.prod, shapes.values()))
+    parameters = layer.op.parameter_count(graph.shapes[layer.inputs[0]])
     shape = graph.shapes[layer.name]
     return LayerSummary(
         layer.name, _operation(layer.op), layer.inputs, shape, parameters, graph.macs(layer)

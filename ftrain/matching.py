@@ -2,12 +2,10 @@
 
 import dataclasses
 import logging
-import math
-from typing import Any
 
 import numpy as np
 
-from ftrain import datasets
+from ftrain import samples
 from ftrain.datasets.dataset import Dataset, Split
 from ftrain.errors import FtrainError
 from ftrain.model import Model
@@ -15,39 +13,18 @@ from ftrain.options import Recipe
 
 log = logging.getLogger(__name__)
 
-# Under squared error, whole-numbered labels with more values than this are quantities.
-_MOST_CLASSES_UNDER_SQUARED_ERROR = 20
-
-
-def read_data(data: Any, recipe: Recipe, model: Model | None = None) -> Dataset:
-    options: dict[str, Any] = {"label": recipe.label, "seed": recipe.seed}
-    if (model.graph.loss if model else recipe.loss) == "squared":
-        options["most_classes"] = _MOST_CLASSES_UNDER_SQUARED_ERROR
-    if model:
-        options["shape"] = model.graph.input_shape
-        options["columns"] = model.preprocess.columns if model.preprocess else ()
-        if model.classes:
-            options["most_classes"] = math.inf
-        elif model.graph.loss == "squared" and model.graph.output_count == 1:
-            options["most_classes"] = 0
-    return datasets.load(data, **options)
-
 
 def fit(dataset: Dataset, model: Model, may_rename: bool = False) -> Dataset:
     """The data in the model's input shape, with its classes numbered as the model's outputs.
 
     With `may_rename`, classes that the model does not know replace its own.
     """
-    name, shape = dataset.source or "the data", model.graph.input_shape
-    if dataset.shape != shape and (math.prod(dataset.shape), 1, 1) != shape:
-        raise FtrainError(
-            f"{name} has samples of {_text(dataset.shape)}, but {model.name} takes {_text(shape)}"
-        )
+    dataset = samples.shaped(dataset, model)
     classes = _classes(dataset, model, may_rename)
     positions = {known: number for number, known in enumerate(_keys(classes))}
     numbers = np.array([positions[key] for key in _keys(dataset.classes, classes)], np.int64)
     train, test = (
-        Split(split.x.reshape(len(split), *shape), numbers[split.y] if classes else split.y)
+        Split(split.x, numbers[split.y] if classes else split.y)
         for split in (dataset.train, dataset.test)
     )
     return dataclasses.replace(dataset, train=train, test=test, classes=classes)
@@ -55,7 +32,7 @@ def fit(dataset: Dataset, model: Model, may_rename: bool = False) -> Dataset:
 
 def adopt(model: Model, dataset: Dataset, recipe: Recipe) -> None:
     """Give the model the data's classes and, unless it has its own, the data's preprocessing."""
-    model.use((model.preprocess or dataset.preprocess).overridden(recipe.mean, recipe.std))
+    samples.settle_preprocessing(model, dataset, recipe)
     model.classes = dataset.classes
     for note in (*model.notes, *dataset.notes):
         log.info("%s", note)
@@ -99,7 +76,3 @@ def _keys(classes: tuple[str, ...], among: tuple[str, ...] | None = None) -> lis
     among = classes if among is None else among
     by_case = len({name.casefold() for name in among}) < len(among)
     return [name if by_case else name.casefold() for name in classes]
-
-
-def _text(shape: tuple[int, ...]) -> str:
-    return f"{shape[0]} features" if shape[1:] == (1, 1) else "x".join(map(str, shape))

@@ -10,6 +10,7 @@ from ftrain import ops, seeds
 from ftrain.datasets.preprocess import Preprocess
 from ftrain.errors import FtrainError
 from ftrain.graph import Graph
+from ftrain.losses import LOSSES
 
 
 @dataclass
@@ -22,6 +23,8 @@ class Model:
     classes: tuple[str, ...] = ()
     origin: bytes = b""  # an imported model's own file, so that `export` can write into it
     notes: tuple[str, ...] = ()  # what the user should know of how it was read
+    # Goes with `tops`: what each channel of a tensor adds to its exponent, where any does.
+    offsets: dict[str, list[int]] = field(default_factory=dict)
 
     @property
     def weights_sha256(self) -> str:
@@ -29,6 +32,10 @@ class Model:
         for name in self.graph.parameters:
             digest.update(np.ascontiguousarray(self.weights[name], "<f4").data)
         return digest.hexdigest()
+
+    def targets(self, labels: np.ndarray) -> np.ndarray:
+        """What the loss compares the outputs with: float64, a row for each sample."""
+        return LOSSES[self.graph.loss].targets(labels, self.graph.output_count)
 
     def check_classes(self) -> None:
         """For a model from a file. One output stands for two classes."""
@@ -39,19 +46,20 @@ class Model:
     def use(self, preprocess: Preprocess) -> None:
         """Prepare inputs this way. If that is a change, the stored exponents no longer hold."""
         if preprocess != self.preprocess:
-            self.preprocess, self.tops = preprocess, {}
+            self.preprocess, self.tops, self.offsets = preprocess, {}, {}
 
     def initialise(self, seed: int) -> None:
         """Draw the weights that are missing, from PyTorch's default distributions."""
         for index, layer in enumerate(self.graph.layers):
             random = seeds.generator(seed, "weights", index)
-            for role in ("weight", "bias"):
+            for role in ("weight", "bias", *ops.STATISTICS):
                 name = f"{layer.name}.{role}"
                 shape = self.graph.parameters.get(name)
                 if shape is None or name in self.weights:
                     continue
-                if isinstance(layer.op, ops.ScaleShift):
-                    self.weights[name] = np.full(shape, role == "weight", np.float32)
+                if isinstance(layer.op, ops.ScaleShift | ops.BatchNorm):
+                    is_one = role in ("weight", "running_var")
+                    self.weights[name] = np.full(shape, is_one, np.float32)
                 else:
                     fan_in = math.prod(self.graph.parameters[f"{layer.name}.weight"][1:])
                     reach = 1 / math.sqrt(fan_in)

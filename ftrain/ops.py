@@ -9,6 +9,8 @@ from ftrain.functions import Expression
 from ftrain.window import Padding, Shape, Window
 
 MAX_POOL_TAPS = 1 << 15
+# What a batch norm stores beside its weights, under PyTorch's names.
+STATISTICS = ("running_mean", "running_var")
 
 
 @dataclass(frozen=True)
@@ -20,8 +22,12 @@ class Op:
         return shape
 
     def parameter_shapes(self, shape: Shape) -> dict[str, tuple[int, ...]]:
-        """`weight` and `bias`, where there are any, in PyTorch's layout."""
+        """The arrays that the layer stores, under PyTorch's names and in its layout."""
         return {}
+
+    def parameter_count(self, shape: Shape) -> int:
+        shapes = self.parameter_shapes(shape)
+        return sum(math.prod(size) for role, size in shapes.items() if role not in STATISTICS)
 
 
 @dataclass(frozen=True)
@@ -59,7 +65,7 @@ class Dense(Op):
 
 @dataclass(frozen=True)
 class ScaleShift(Op):
-    """One trainable scale and shift a channel: batch norm with fixed statistics."""
+    """One trainable scale and shift a channel."""
 
     bias: bool = True
 
@@ -69,7 +75,44 @@ class ScaleShift(Op):
 
 @dataclass(frozen=True)
 class Normalise(ScaleShift):
-    """A scale and shift that is never trained: stored statistics, or a model's input scaling."""
+    """A scale and shift that is never trained."""
+
+
+@dataclass(frozen=True)
+class InputScaling(Normalise):
+    """A fixed scale and shift of the model's input, which nothing else may read.
+
+    The host applies it before it rounds the samples, so that no feature is lost to its unit.
+    """
+
+
+@dataclass(frozen=True)
+class BatchNorm(Op):
+    """PyTorch's batch normalisation, over the samples, rows and columns of each channel."""
+
+    eps: float = 1e-5
+    momentum: float | None = 0.1  # the batch's share of the running statistics; None averages all
+    affine: bool = True
+
+    def __post_init__(self) -> None:
+        if not (self.eps >= 0 and 0 <= (self.momentum or 0) <= 1):
+            raise FtrainError("batch norm needs an eps of 0 or more, and a momentum from 0 to 1")
+
+    def parameter_shapes(self, shape: Shape) -> dict[str, tuple[int, ...]]:
+        trained = _weights(shape[:1], bias=True) if self.affine else {}
+        return trained | dict.fromkeys(STATISTICS, shape[:1])
+
+
+@dataclass(frozen=True)
+class Dropout(Op):
+    """In training, zeroes each value with probability `p`, and divides the others by `1 - p`."""
+
+    p: float = 0.5
+    by_channel: bool = False  # drops whole channels, as Dropout2d does
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.p <= 1:
+            raise FtrainError(f"dropout's probability must be from 0 to 1, not {self.p}")
 
 
 @dataclass(frozen=True)

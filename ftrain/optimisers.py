@@ -10,6 +10,7 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
+from ftrain.options import Recipe
 from ftrain.updates import Parameter, Update, in_numpy
 from ftrain.weights import MasterWeights
 
@@ -116,3 +117,13 @@ SCHEDULES: dict[str, Callable[[float], float]] = {
     "cosine": lambda done: (1 + math.cos(math.pi * done)) / 2,
     "constant": lambda done: 1.0,
 }
+
+
+def optimiser_for(recipe: Recipe, weights: MasterWeights) -> Optimiser:
+    return OPTIMISERS[recipe.optimizer](weights, recipe.momentum, recipe.weight_decay)
+
+
+def learning_rate(recipe: Recipe, step: int, steps: int) -> float:
+    """The rate of step number `step`, counted from 0, in a run of `steps`."""
+    assert recipe.lr is not None
+    return recipe.lr * SCHEDULES[recipe.schedule](step / steps)

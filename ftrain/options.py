@@ -87,6 +87,9 @@ class Recipe(_Checked):
     freeze: tuple[str, ...] = _option(
         (), "layers to leave as they are", nargs="+", type=str, metavar="GLOB"
     )
+    batch_norm: str = _option(
+        "train", "the minibatch's statistics, or the stored ones", choices=("train", "frozen")
+    )
     classes: int | None = _count(None, "replace the last layer with a new one of N outputs")
     label: str | None = _option(None, "a table's label: its name, or number", metavar="COLUMN")
     mean: tuple[float, ...] | None = _option(
@@ -94,6 +97,13 @@ class Recipe(_Checked):
     )
     std: tuple[float, ...] | None = _option(
         None, "then divide the input by this", nargs="+", type=float, metavar="X"
+    )
+    image_size: tuple[int, ...] | None = _option(
+        None,
+        "rows and columns, where the model leaves them open",
+        nargs="+",
+        type=int,
+        metavar="N",
     )
     validation: float = _fraction(0.0, "hold out this share, and keep the epoch best on it")
     augment: bool = _option(False, "crop and flip images at random", action="store_true")

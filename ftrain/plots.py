@@ -14,8 +14,8 @@ from matplotlib.ticker import MaxNLocator
 from ftrain import files
 from ftrain.errors import FtrainError
 from ftrain.files import PathLike
-from ftrain.inference import Evaluation
 from ftrain.run import Run
+from ftrain.scoring import Evaluation
 
 _SMOOTHED_POINTS = 100
 _MOST_LABELLED_CLASSES = 25

@@ -5,25 +5,19 @@ import importlib.metadata
 import platform
 from typing import Any
 
-from ftrain import matching, ops, sources
-from ftrain.controllers.data import input_top
+from ftrain import matching, recipes, samples, sources
 from ftrain.datasets.dataset import Dataset, Split
 from ftrain.errors import FtrainError
 from ftrain.finetuning import with_new_head
-from ftrain.graph import INPUT
 from ftrain.model import Model
 from ftrain.options import Recipe, flag
 from ftrain.run import Progress, Run
-
-_EPOCHS, _FEWEST_STEPS = 10, 600
-_RATES = {"sgd": 0.05, "adam": 0.001}
-_FINE_TUNING_SHARE = 0.1
 
 
 def model_and_data(source: Any, data: Any, recipe: Recipe) -> tuple[Model, Dataset]:
     """Each read to suit the other, for training. The model may still lack weights."""
     if sources.sizes_itself(source):
-        dataset = matching.read_data(data, recipe)
+        dataset = samples.read_data(data, recipe)
         if len(dataset.classes) == 1:
             raise FtrainError(f"the data has one class only, {dataset.classes[0]!r}")
         loss = recipe.loss or (None if dataset.classes else "squared")
@@ -31,7 +25,7 @@ def model_and_data(source: Any, data: Any, recipe: Recipe) -> tuple[Model, Datas
         model = sources.load_model(source, dataset.shape, outputs, loss)
     else:
         model = sources.load_model(source, loss=recipe.loss)
-        dataset = matching.read_data(data, recipe, model)
+        dataset = samples.read_data(data, recipe, model)
     if recipe.classes:
         model = with_new_head(model, recipe.classes)
     dataset = matching.fit(dataset, model, may_rename=True)
@@ -61,25 +55,13 @@ def training_splits(dataset: Dataset, recipe: Recipe) -> tuple[Split, Split | No
 
 def new_run(source: Any, data: Any, recipe: Recipe, steps: int | None) -> tuple[Run, Dataset]:
     model, dataset = model_and_data(source, data, recipe)
-    samples = len(training_splits(dataset, recipe)[0])
-    per_epoch = -(-samples // recipe.batch_size)
-    epochs = recipe.epochs or max(_EPOCHS, -(-max(_FEWEST_STEPS, steps or 0) // per_epoch))
-    rate = _default_rate(model, recipe.optimizer) if recipe.lr is None else recipe.lr
-    recipe = dataclasses.replace(recipe, epochs=epochs, lr=rate)
+    count = len(training_splits(dataset, recipe)[0])
+    recipe = recipes.completed(recipe, model, count, steps)
     model.initialise(recipe.seed)
-    assert model.preprocess
-    model.tops = {INPUT: input_top(model.preprocess, dataset.train.x)}
-    facts = {"source": dataset.source, "sha256": dataset.sha256, "training_samples": samples}
+    model.tops, model.offsets = {}, {}
+    facts = {"source": dataset.source, "sha256": dataset.sha256, "training_samples": count}
     run = Run(model, recipe, Progress(model.weights), facts, steps, versions=_versions())
     return run, dataset
-
-
-def _default_rate(model: Model, optimizer: str) -> float:
-    rate = _RATES[optimizer] * (_FINE_TUNING_SHARE if model.weights else 1)
-    # Stored statistics no longer follow the weights before them, which steepens the loss for SGD.
-    if optimizer == "sgd" and any(isinstance(x.op, ops.Normalise) for x in model.graph.layers):
-        return rate * _FINE_TUNING_SHARE
-    return rate
 
 
 def resume_run(run: Run, data: Any, given: dict[str, Any], steps: int | None) -> Dataset:
@@ -99,7 +81,7 @@ def resume_run(run: Run, data: Any, given: dict[str, Any], steps: int | None) ->
     if data is None and not run.data["source"]:
         raise FtrainError("the run was trained on arrays; pass them again as `data`")
     source = run.data["source"] if data is None else data
-    dataset = matching.fit(matching.read_data(source, asked, run.model), run.model)
+    dataset = matching.fit(samples.read_data(source, asked, run.model), run.model)
     if dataset.sha256 != run.data["sha256"]:
         raise FtrainError(f"{dataset.source or 'this'} is not the data that the run was started on")
     run.data["source"] = dataset.source

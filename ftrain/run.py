@@ -22,6 +22,7 @@ class Progress:
     weights: dict[str, np.ndarray]
     optimiser: dict[str, np.ndarray] = field(default_factory=dict)
     tops: dict[str, list[int]] = field(default_factory=dict)  # of the last steps
+    offsets: dict[str, list[int]] = field(default_factory=dict)  # of the channels' exponents
 
 
 @dataclass

@@ -5,7 +5,7 @@ import dataclasses
 import numpy as np
 
 from ftrain import interrupts, seeds
-from ftrain.controllers.data import DataController, Minibatch, shuffled_batches
+from ftrain.controllers.data import DataController, Minibatch, input_top, shuffled_batches
 from ftrain.controllers.module import ModuleController
 from ftrain.controllers.runtime import Counters, RuntimeController
 from ftrain.datasets.augment import crop_and_flip
@@ -18,7 +18,8 @@ from ftrain.losses import LOSSES
 from ftrain.lowering import lower_training
 from ftrain.model import Model
 from ftrain.numbers import word_format
-from ftrain.optimisers import OPTIMISERS, SCHEDULES
+from ftrain.optimisers import learning_rate, optimiser_for
+from ftrain.options import Hardware
 from ftrain.run import Progress, Run
 from ftrain.weights import MasterWeights
 
@@ -29,7 +30,9 @@ _DIVERGED = 1000
 class Trainer:
     """Advances `run` on the samples of `split`."""
 
-    def __init__(self, run: Run, split: Split, modules: ModuleController) -> None:
+    def __init__(
+        self, run: Run, split: Split, modules: ModuleController, hardware: Hardware
+    ) -> None:
         recipe, model = run.recipe, run.model
         assert recipe.epochs and recipe.lr is not None and model.preprocess
         self.run = run
@@ -39,17 +42,16 @@ class Trainer:
         self._split = split
         self._modules = modules
         self._loss = LOSSES[model.graph.loss]
-        self._first_rate = recipe.lr
         self._horizon = recipe.epochs * run.steps_per_epoch
         self._history = History(run.progress.tops)
         self._weights = MasterWeights(run.progress.weights)
-        self._optimiser = OPTIMISERS[recipe.optimizer](
-            self._weights, recipe.momentum, recipe.weight_decay
-        )
+        self._optimiser = optimiser_for(recipe, self._weights)
         self._optimiser.state.update(run.progress.optimiser)
         self._update = modules.backend.host_update()
+        if INPUT not in model.tops:
+            model.tops = {INPUT: input_top(model.preprocess, split.x)}
         self._data = DataController(model.preprocess, self.words, model.tops[INPUT])
-        frozen = frozen_parameters(model.graph, recipe.freeze)
+        frozen = frozen_parameters(model.graph, recipe)
         capacity = min(recipe.batch_size, len(split))
         self.lowered = lower_training(model.graph, self.words, capacity, frozen)
         self._batches: tuple[int, list[np.ndarray]] = (-1, [])
@@ -66,13 +68,13 @@ class Trainer:
         x = batch.x
         if recipe.augment:
             x = crop_and_flip(x, seeds.generator(recipe.seed, "augment", step))
-        targets = self._loss.targets(batch.y, self.lowered.output.size)
+        targets = self.run.model.targets(batch.y)
         done = self._runtime.run_exactly(self._minibatch(x, targets), self._history)
         loss = float(self._loss.values(self._runtime.outputs(done), targets).sum() / len(batch))
         if not loss < _DIVERGED * max(losses[0] if losses else loss, 1):
             raise DivergedError(f"the loss reached {loss:.3g} at step {step + 1}")
         gradients = self._runtime.gradients(done, self._loss)
-        rate = self._first_rate * SCHEDULES[recipe.schedule](step / self._horizon)
+        rate = learning_rate(recipe, step, self._horizon)
         with interrupts.held():
             self._optimiser.update(gradients, rate, step + 1, self._update)
             self._history.record(done.tops)

@@ -9,18 +9,19 @@ import time
 from contextlib import ExitStack, closing
 from typing import Any
 
-from ftrain import files, interrupts, options, preparation, runfile
+from ftrain import files, interrupts, options, preparation, runfile, scoring
 from ftrain.controllers.module import ModuleController
 from ftrain.datasets.dataset import Dataset, Split
 from ftrain.errors import FtrainError
 from ftrain.files import PathLike
-from ftrain.inference import Evaluation, Inference
+from ftrain.inference import Inference
 from ftrain.options import Hardware, Recipe, flag
 from ftrain.parallel.data import shard
 from ftrain.parallel.groups import check_devices
 from ftrain.parallel.world import OtherRankError, World, world
 from ftrain.progress import ProgressBar
 from ftrain.run import Run
+from ftrain.scoring import Evaluation
 from ftrain.targets import load_target
 from ftrain.trainer import Trainer
 
@@ -133,7 +134,7 @@ class Training:
         self._path = path
         training, self._validation = preparation.training_splits(dataset, run.recipe)
         self._test = dataset.test if evaluate else None
-        self._trainer = Trainer(run, training, modules)
+        self._trainer = Trainer(run, training, modules, hardware)
         self._earlier = dict(run.report)
         self._images, self._seconds = 0, 0.0
         self._scored: tuple[int, Evaluation] | None = None
@@ -184,7 +185,7 @@ class Training:
         due = {n: s for n, s in splits.items() if s and len(history[f"{n}_loss"]) < epoch}
         if due:
             inference = self._inference(self._trainer.latest_model())
-            scores = {name: inference.evaluate(split) for name, split in due.items()}
+            scores = {name: scoring.score(inference, split) for name, split in due.items()}
             with interrupts.held():
                 for name, score in scores.items():
                     self._record(name, score, epoch)
@@ -224,7 +225,7 @@ class Training:
         step = run.steps if run.best_epoch is None else run.best_epoch * run.steps_per_epoch
         if self._scored and self._scored[0] == step:
             return self._scored[1]
-        return self._inference(run.model).evaluate(test)
+        return scoring.score(self._inference(run.model), test)
 
     def _inference(self, model: Any) -> Inference:
         batch_size = max(self._trainer.lowered.program.capacity, _SMALLEST_EVALUATION_BATCH)

@@ -77,7 +77,7 @@ def verify(model: Any, data: Any = None, *, steps: int = 2, **settings: Any) -> 
         split = dataset.train
     loaded.initialise(recipe.seed)
     graph, size = loaded.graph, recipe.batch_size
-    frozen = frozen_parameters(graph, recipe.freeze)
+    frozen = frozen_parameters(graph, recipe)
     training = Rehearsal(loaded, lower_training(graph, words, size, frozen), recipe.seed, split)
     inference = Rehearsal(loaded, lower_inference(graph, words, size), recipe.seed, split)
 

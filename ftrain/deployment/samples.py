@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ftrain import matching, seeds
+from ftrain import matching, samples, seeds
 from ftrain.backends.ref import RefBackend
 from ftrain.controllers.data import DataController
 from ftrain.controllers.module import ModuleController
@@ -37,7 +37,7 @@ def read_samples(data: Any, model: Model, recipe: Recipe) -> np.ndarray | None:
         model.use((model.preprocess or Preprocess()).overridden(recipe.mean, recipe.std))
         reading = Reading(shape=model.graph.input_shape)
         return None if data is None else next(read_inputs(data, reading, []))[1]
-    dataset = matching.fit(matching.read_data(data, recipe, model), model)
+    dataset = matching.fit(samples.read_data(data, recipe, model), model)
     notes = dataset.notes if dataset.own_split else dataset.notes[:-1]  # nothing is held out here
     matching.adopt(model, dataclasses.replace(dataset, notes=notes), recipe)
     return np.concatenate([dataset.train.x, dataset.test.x])

@@ -1,6 +1,5 @@
 """From an ONNX model to a `Model`."""
 
-import json
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,14 +7,12 @@ from pathlib import Path
 import numpy as np
 import onnx
 
-from ftrain import ops, records
-from ftrain.datasets.preprocess import Preprocess
+from ftrain import ops
 from ftrain.errors import FtrainError
-from ftrain.finetuning import rebuilt
 from ftrain.functions import SIGMOID
 from ftrain.graph import INPUT, Graph
 from ftrain.model import Model
-from ftrain.onnx import layers, layouts, pointwise, reading, scaling
+from ftrain.onnx import layers, layouts, metadata, pointwise, reading, scaling
 from ftrain.onnx.builder import Binding, Builder, Weights
 from ftrain.onnx.folding import Folded, Node, fold
 from ftrain.onnx.views import Unsupported, View, is_in_order
@@ -69,15 +66,8 @@ def to_model(proto: onnx.ModelProto, name: str, loss: str | None = None) -> Mode
         imported = convert(proto)
         notes = ("The weights are now float32, as its export will be.",) if widened else ()
         model = Model(name, imported.graph, imported.weights, notes=(*notes, *imported.notes))
-        stored = {entry.key: entry.value for entry in proto.metadata_props}
-        if "ftrain.preprocess" in stored:
-            model.preprocess = records.parse(Preprocess, json.loads(stored["ftrain.preprocess"]))
-        model.classes = records.parse(
-            tuple[str, ...], json.loads(stored.get("ftrain.classes", "[]"))
-        )
-        model.check_classes()
-        loss = loss or json.loads(stored.get("ftrain.loss", "null")) or model.graph.loss
-        model.graph = rebuilt(model.graph, model.graph.layers, loss)
+        model = metadata.read(proto, model, loss)
+        loss = model.graph.loss
         last = imported.ending[0].op if imported.ending else None
         if (last, loss) == ("Sigmoid", "squared"):  # the error is that of the probabilities
             model.graph.add(KEPT_SIGMOID, ops.Activation(SIGMOID, "sigmoid"))
@@ -103,7 +93,7 @@ def convert(proto: onnx.ModelProto) -> Imported:
     if output.pads is not None or not is_in_order(output.order):
         raise FtrainError("its output is padded or transposed; it should be a row of scores")
     loss = LOSS_OF[ending[0].op] if ending else "softmax" if output.order.size > 1 else "sigmoid"
-    graph = rebuilt(builder.graph, list(builder.layers.values()), loss)
+    graph = builder.graph.with_layers(builder.layers.values(), loss)
     for name, size in graph.parameters.items():
         weight = builder.weights[name]
         if weight.shape != size or not np.isfinite(weight).all():

@@ -48,7 +48,7 @@ def plan(model: Any, data: Any = None, **settings: Any) -> "Plan":
 
 def training_program(graph: Graph, recipe: Recipe, samples: int) -> Program:
     """For minibatches from this many samples."""
-    frozen, capacity = frozen_parameters(graph, recipe.freeze), min(recipe.batch_size, samples)
+    frozen, capacity = frozen_parameters(graph, recipe), min(recipe.batch_size, samples)
     return lower_training(graph, word_format(recipe.bits), capacity, frozen).program
 
 

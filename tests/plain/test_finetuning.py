@@ -6,6 +6,7 @@ from ftrain import ops, zoo
 from ftrain.finetuning import frozen_parameters, with_new_head
 from ftrain.graph import Graph
 from ftrain.model import Model
+from ftrain.options import Recipe
 
 QUICK = {"backend": "ref", "steps": 2, "progress": False}
 
@@ -20,17 +21,20 @@ QUICK = {"backend": "ref", "steps": 2, "progress": False}
 )
 def test_globs_name_layers_and_blocks(globs, layers):
     expected = {f"{layer}.{role}" for layer in layers for role in ("weight", "bias")}
-    assert frozen_parameters(zoo.build("resnet8"), globs) == expected
+    assert frozen_parameters(zoo.build("resnet8"), Recipe(freeze=globs)) == expected
 
 
 def test_globs_name_parameters():
-    assert frozen_parameters(zoo.build("lenet5"), ["fc*.bias"]) == {"fc1.bias", "fc2.bias"}
+    assert frozen_parameters(zoo.build("lenet5"), Recipe(freeze=["fc*.bias"])) == {
+        "fc1.bias",
+        "fc2.bias",
+    }
 
 
 @pytest.mark.parametrize("glob", ["conv", "pool1", "FC1"])
 def test_a_glob_that_matches_nothing_is_an_error(glob):
     with pytest.raises(ftrain.FtrainError, match="those are conv1, conv2, fc1, fc2"):
-        frozen_parameters(zoo.build("lenet5"), ["conv1", glob])
+        frozen_parameters(zoo.build("lenet5"), Recipe(freeze=["conv1", glob]))
 
 
 def test_a_run_file_with_frozen_layers_and_a_new_head(digits, tmp_path):
