@@ -9,8 +9,19 @@ import numpy as np
 from ftrain import ops, seeds
 from ftrain.datasets.preprocess import Preprocess
 from ftrain.errors import FtrainError
-from ftrain.graph import Graph
+from ftrain.graph import INPUT, Graph
 from ftrain.losses import LOSSES
+from ftrain.seen import Seen
+
+LARGEST_TOP = 1 << 9
+
+
+@dataclass(frozen=True)
+class TargetScale:
+    """The network computes `(quantity - mean) / std`, with a pair for each output."""
+
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
 
 
 @dataclass
@@ -25,6 +36,12 @@ class Model:
     notes: tuple[str, ...] = ()  # what the user should know of how it was read
     # Goes with `tops`: what each channel of a tensor adds to its exponent, where any does.
     offsets: dict[str, list[int]] = field(default_factory=dict)
+    bits: int | str | None = None  # the word width that it was trained at
+    target_scale: TargetScale | None = None
+    multi_label: bool = False  # each output says whether one of `classes` applies
+    loss_is_open: bool = False  # nobody chose its loss, so the labels will
+    seen: Seen | None = None  # None where nothing is known of its training samples
+    warning: str = ""  # why its answers are not to be trusted
 
     @property
     def weights_sha256(self) -> str:
@@ -35,13 +52,26 @@ class Model:
 
     def targets(self, labels: np.ndarray) -> np.ndarray:
         """What the loss compares the outputs with: float64, a row for each sample."""
-        return LOSSES[self.graph.loss].targets(labels, self.graph.output_count)
+        targets = LOSSES[self.graph.loss].targets(labels, self.graph.output_count)
+        scale = self.target_scale
+        return (targets - scale.mean) / scale.std if scale else targets
 
-    def check_classes(self) -> None:
-        """For a model from a file. One output stands for two classes."""
-        outputs = self.graph.output_count
-        if len(self.classes) not in (0, max(outputs, 2)):
+    def in_own_unit(self, outputs: np.ndarray) -> np.ndarray:
+        """The last layer's values, a row for each sample, in the unit of the labels."""
+        scale = self.target_scale
+        return outputs * scale.std + scale.mean if scale else outputs
+
+    def check(self) -> None:
+        """Refuse a model from a file whose parts do not belong together."""
+        outputs, scale = self.graph.output_count, self.target_scale
+        # One output stands for two classes.
+        if len(self.classes) not in (0, outputs if self.multi_label else max(outputs, 2)):
             raise FtrainError(f"it names {len(self.classes)} classes, but has {outputs} outputs")
+        if scale and not (len(scale.mean) == len(scale.std) == outputs and min(scale.std) > 0):
+            raise FtrainError(f"its target's scale does not suit {outputs} outputs")
+        if self.tops and INPUT not in self.tops:
+            raise FtrainError("its exponents lack the input's")
+        check_exponents(self.graph, {n: [top] for n, top in self.tops.items()}, self.offsets)
 
     def use(self, preprocess: Preprocess) -> None:
         """Prepare inputs this way. If that is a change, the stored exponents no longer hold."""
@@ -64,3 +94,15 @@ class Model:
                     fan_in = math.prod(self.graph.parameters[f"{layer.name}.weight"][1:])
                     reach = 1 / math.sqrt(fan_in)
                     self.weights[name] = random.uniform(-reach, reach, shape).astype(np.float32)
+
+
+def check_exponents(
+    graph: Graph, tops: dict[str, list[int]], offsets: dict[str, list[int]]
+) -> None:
+    """Refuse stored ranges that no run can have given."""
+    for name, values in (*tops.items(), *offsets.items()):
+        if not values or max(map(abs, values)) > LARGEST_TOP:
+            raise FtrainError(f"its exponents are out of range, for {name!r:.60}")
+    for name in offsets.keys() & graph.shapes.keys():
+        if len(offsets[name]) != graph.shapes[name][0]:
+            raise FtrainError(f"its exponents do not suit the channels of {name!r:.60}")

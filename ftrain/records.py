@@ -1,34 +1,70 @@
-"""From the JSON in a file to the annotated types that the code relies on."""
+"""Checks the JSON in a file against the annotated types that the code relies on."""
 
-import dataclasses
 import math
 import types
 import typing
+from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 
 def parse(kind: Any, value: Any) -> Any:
     """`value` as a `kind`: a dataclass, container, union or plain type. Else raises ValueError."""
+    from cattrs import ForbiddenExtraKeysError
+
+    try:
+        return _converter().structure(value, kind)
+    except KeyError as error:
+        raise ValueError(f"{error} is missing") from None
+    except ForbiddenExtraKeysError as error:
+        raise ValueError(f"{min(error.extra_fields)!r:.60} is no known key") from None
+    except (TypeError, AttributeError):
+        raise _misplaced(value, kind) from None
+
+
+@cache
+def _converter() -> Any:
+    """By default cattrs converts: it would take "12" for 12, and a text for a list of letters."""
+    from cattrs import Converter
+
+    converter = Converter(forbid_extra_keys=True, detailed_validation=False)
+    for kind in (bool, int, float, str, types.NoneType):
+        converter.register_structure_hook(kind, _plain)
+    converter.register_structure_hook_func(_has_origin(types.UnionType, typing.Union), _union)
+    converter.register_structure_hook_func(_has_origin(list, tuple), _sequence)
+    return converter
+
+
+def _has_origin(*origins: Any) -> Callable[[Any], bool]:
+    return lambda kind: typing.get_origin(kind) in origins
+
+
+def _plain(value: Any, kind: type) -> Any:
+    fits = type(value) is kind or (kind in (float, bool) and type(value) is int)
+    if not fits or (kind is float and not math.isfinite(value)):
+        raise _misplaced(value, kind)
+    return value
+
+
+def _sequence(value: Any, kind: Any) -> Any:
     origin, parts = typing.get_origin(kind), typing.get_args(kind)
-    if kind is Any:
-        return value
-    if origin in (types.UnionType, typing.Union):
-        for part in parts:
-            try:
-                return parse(part, value)
-            except ValueError:
-                continue
-    elif isinstance(value, dict):
-        if origin is dict:
-            return {key: parse(parts[1], item) for key, item in value.items()}
-        fields = typing.get_type_hints(kind) if dataclasses.is_dataclass(kind) else None
-        if fields is not None and value.keys() <= fields.keys():
-            return kind(**{key: parse(fields[key], item) for key, item in value.items()})
-    elif isinstance(value, list | tuple) and origin in (list, tuple):
+    if isinstance(value, list | tuple):
         kinds = parts[:1] * len(value) if origin is list or parts[-1] is ... else parts
         if len(kinds) == len(value):
-            return origin(map(parse, kinds, value))
-    elif type(value) is kind or (kind in (float, bool) and type(value) is int):
-        if kind is not float or math.isfinite(value):
-            return value
-    raise ValueError(f"{value!r:.60} stands where {getattr(kind, '__name__', kind)} should")
+            return origin(map(_converter().structure, value, kinds))
+    raise _misplaced(value, kind)
+
+
+def _union(value: Any, kind: Any) -> Any:
+    parts = [part for part in typing.get_args(kind) if value is None or part is not types.NoneType]
+    for part in parts:
+        try:
+            return parse(part, value)
+        except ValueError:
+            if len(parts) == 1:
+                raise
+    raise _misplaced(value, kind)
+
+
+def _misplaced(value: Any, kind: Any) -> ValueError:
+    return ValueError(f"{value!r:.60} stands where {getattr(kind, '__name__', kind)} should")

@@ -41,6 +41,8 @@ class Run:
     )
     report: dict[str, Any] = field(default_factory=dict)  # what `train --json` prints
     versions: dict[str, str] = field(default_factory=dict)
+    # What each sample of the data serves as, a `holdout.Role`. None in a run of format 1.
+    roles: np.ndarray | None = None
 
     @property
     def steps(self) -> int:

@@ -3,6 +3,7 @@
 import dataclasses
 import io
 import json
+import math
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -10,18 +11,19 @@ from typing import Any
 import h5py
 import numpy as np
 
-from ftrain import records
+from ftrain import recipes, records
 from ftrain.datasets.preprocess import Preprocess
 from ftrain.errors import FtrainError
 from ftrain.files import PathLike, write_atomically
 from ftrain.graph import INPUT, Graph
-from ftrain.model import Model
+from ftrain.model import Model, TargetScale, check_exponents
+from ftrain.optimisers import OPTIMISERS
 from ftrain.options import Recipe
-from ftrain.run import Progress, Run
+from ftrain.run import EPOCH_SERIES, Progress, Run
+from ftrain.seen import Seen
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _MAX_BYTES = 1 << 34
-_LARGEST_TOP = 1 << 9
 _DAMAGED = (OSError, LookupError, ValueError, TypeError, RuntimeError, AttributeError)
 
 
@@ -42,6 +44,24 @@ class _Record:
     best_epoch: int | None
     report: dict[str, Any]
     versions: dict[str, str]
+    offsets: dict[str, list[int]]
+    recent_offsets: dict[str, list[int]]
+    target_scale: TargetScale | None
+    multi_label: bool
+    distinctive_samples: bool
+
+
+def _from_format_1(record: dict[str, Any]) -> dict[str, Any]:
+    """The same run in format 2: what that added is set to what format 1 always did."""
+    return {
+        **record,
+        "recipe": {**getattr(recipes, "FORMAT_1", {}), **record["recipe"]},
+        "offsets": {},
+        "recent_offsets": {},
+        "target_scale": None,
+        "multi_label": False,
+        "distinctive_samples": False,
+    }
 
 
 def write(run: Run, path: PathLike) -> None:
@@ -61,6 +81,11 @@ def write(run: Run, path: PathLike) -> None:
         run.best_epoch,
         run.report,
         run.versions,
+        model.offsets,
+        run.progress.offsets,
+        model.target_scale,
+        model.multi_label,
+        bool(model.seen and model.seen.distinctive),
     )
     # HDF5 does not survive a failed write, so it only ever writes to memory.
     image = io.BytesIO()
@@ -73,6 +98,12 @@ def write(run: Run, path: PathLike) -> None:
         _store(file.create_group("optimiser"), run.progress.optimiser)
         if run.best_epoch is not None:
             _store(file.create_group("latest_weights"), run.progress.weights)
+        if seen := model.seen:
+            _store(
+                file.create_group("seen"), {"trained": seen.trained, "validated": seen.validated}
+            )
+        if run.roles is not None:
+            _store(file, {"roles": run.roles})
     write_atomically(path, image.getbuffer())
 
 
@@ -90,51 +121,60 @@ def read(path: PathLike) -> Run:
             version = file.attrs.get("format_version")
             if version is None:
                 raise FtrainError("it is HDF5, but no ftrain run file")
-            if version != FORMAT_VERSION:
+            if version not in (1, FORMAT_VERSION):
                 raise FtrainError(f"its format {version} needs a newer ftrain")
-            return _read_run(file)
+            return _read_run(file, version)
     except FtrainError as error:
         raise FtrainError(f"{path}: {error}") from None
     except _DAMAGED as error:
         raise FtrainError(f"{path} is damaged, or is no run file ({error})") from None
 
 
-def _read_run(file: h5py.File) -> Run:
-    record: _Record = records.parse(_Record, json.loads(_array(file["record"]).tobytes()))
+def _read_run(file: h5py.File, version: int) -> Run:
+    stored = json.loads(_array(file["record"]).tobytes())
+    record: _Record = records.parse(_Record, _from_format_1(stored) if version == 1 else stored)
     _check(record)
-    graph = Graph.from_json(json.dumps(record.graph))
+    graph, recipe = Graph.from_json(json.dumps(record.graph)), Recipe(**record.recipe)
     model = Model(
         record.name,
         graph,
         _weights(file["weights"], graph),
-        record.tops,
-        record.preprocess,
-        record.classes,
-        _array(file["origin"]).tobytes(),
-        record.notes,
+        tops=record.tops,
+        preprocess=record.preprocess,
+        classes=record.classes,
+        origin=_array(file["origin"]).tobytes(),
+        notes=record.notes,
+        offsets=record.offsets,
+        bits=recipe.bits,
+        target_scale=record.target_scale,
+        multi_label=record.multi_label,
     )
-    model.check_classes()
+    if "seen" in file:
+        trained, validated = (_array(file["seen"][name]) for name in ("trained", "validated"))
+        model.seen = Seen(trained, validated, record.distinctive_samples)
+    model.check()
+    check_exponents(graph, record.recent_tops, record.recent_offsets)
     has_best = record.best_epoch is not None
     latest = _weights(file["latest_weights"], graph) if has_best else model.weights
-    optimiser = {name: _array(stored) for name, stored in file["optimiser"].items()}
+    optimiser = _optimiser(file["optimiser"], graph, recipe)
     return Run(
         model,
-        Recipe(**record.recipe),
-        Progress(latest, optimiser, record.recent_tops),
+        recipe,
+        Progress(latest, optimiser, record.recent_tops, record.recent_offsets),
         record.data,
         record.step_limit,
         record.best_epoch,
-        {name: _array(stored).tolist() for name, stored in file["history"].items()},
+        {name: _series(file["history"][name]) for name in ("loss", *EPOCH_SERIES)},
         record.report,
         record.versions,
+        _array(file["roles"]) if "roles" in file else None,
     )
 
 
 def _check(record: _Record) -> None:
     """What the types leave open. Checksums do not cover a file that a script has edited."""
-    tops = [*record.tops.values(), *(max(map(abs, seen)) for seen in record.recent_tops.values())]
-    if INPUT not in record.tops or max(map(abs, tops)) > _LARGEST_TOP:
-        raise ValueError("its exponents are out of range")
+    if INPUT not in record.tops:
+        raise ValueError("its exponents lack the input's")
     for field in dataclasses.fields(Recipe):
         needed = field.default is not None or field.name in ("epochs", "lr")
         if needed and record.recipe.get(field.name, field.default) is None:
@@ -147,11 +187,37 @@ def _check(record: _Record) -> None:
 
 
 def _weights(group: h5py.Group, graph: Graph) -> dict[str, np.ndarray]:
-    weights = {name: _array(group[name]) for name in graph.parameters}
+    weights = {name: _floats(group[name], shape) for name, shape in graph.parameters.items()}
     for name, weight in weights.items():
-        if weight.shape != graph.parameters[name] or not np.isfinite(weight).all():
-            raise ValueError(f"{name} must be finite, of shape {graph.parameters[name]}")
+        if not np.isfinite(weight).all():
+            raise ValueError(f"{name} must be finite")
     return weights
+
+
+def _optimiser(group: h5py.Group, graph: Graph, recipe: Recipe) -> dict[str, np.ndarray]:
+    """A backend writes through these arrays' pointers, so each must be just what it expects."""
+    sizes = {
+        f"{name}.{slot}": math.prod(shape)
+        for name, shape in graph.parameters.items()
+        for slot in OPTIMISERS[recipe.optimizer].slots
+    }
+    if strays := sizes.keys() ^ set(group):
+        raise ValueError(f"the arrays of {recipe.optimizer} differ in {min(strays)!r:.80}")
+    return {name: _floats(group[name], (size,)) for name, size in sizes.items()}
+
+
+def _floats(stored: Any, shape: tuple[int, ...]) -> np.ndarray:
+    values = _array(stored)
+    if (values.dtype, values.shape) != (np.float32, shape):
+        raise ValueError(f"{stored.name} must be float32, of shape {shape}")
+    return values
+
+
+def _series(stored: Any) -> list[float]:
+    values = _array(stored)
+    if values.ndim != 1 or values.dtype.kind != "f":
+        raise ValueError(f"{stored.name} must be a row of floats")
+    return values.tolist()
 
 
 def _array(stored: Any) -> np.ndarray:

@@ -53,8 +53,8 @@ def test_format_1_resumes_to_the_bits_of_a_run_made_today(copy):
 
 def test_a_later_format_is_named(copy):
     with h5py.File(copy, "r+") as file:
-        file.attrs["format_version"] = 2
-    with pytest.raises(FtrainError, match="its format 2 needs a newer ftrain"):
+        file.attrs["format_version"] = 3
+    with pytest.raises(FtrainError, match="its format 3 needs a newer ftrain"):
         Run.load(copy)
 
 
