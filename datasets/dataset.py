@@ -72,6 +72,9 @@ class Dataset:
     preprocess: Preprocess = Preprocess()  # noqa: RUF009
     notes: tuple[str, ...] = ()  # what the user should know of how it was read
     own_split: bool = True  # False where ftrain chose the test samples
+    validation: Split | None = None  # the data's own validation samples
+    targets: tuple[str, ...] = ()  # a name for each column of `y`, where there are no classes
+    multilabel: bool = False  # each column of `y` is a yes or no, rather than a quantity
 
     @classmethod
     def of(cls, splits: list[Split], classes: tuple[str, ...], seed: int) -> "Dataset":
@@ -84,6 +87,10 @@ class Dataset:
     def shape(self) -> Shape:
         _, channels, rows, columns = self.train.x.shape
         return channels, rows, columns
+
+    @property
+    def label_kind(self) -> str:
+        return "classes" if self.classes else "multilabel" if self.multilabel else "quantities"
 
     @property
     def outputs(self) -> int:

@@ -35,6 +35,23 @@ def read_data(data: Any, recipe: Recipe, model: Model | None = None) -> Dataset:
     return datasets.load(data, **options)
 
 
+def prepare(dataset: Dataset, model: Model, recipe: Recipe, training: bool = False) -> Dataset:
+    """The data as the model takes it. Settles the model's preprocessing, if it has none yet."""
+    dataset = shaped(dataset, model)
+    settle_preprocessing(model, dataset, recipe)
+    return dataset
+
+
+def input_shapes(dataset: Dataset) -> list[tuple[int, ...]]:
+    """The shapes in which a model that sizes itself could take this data, the likeliest first."""
+    return [dataset.shape[:1] if dataset.shape[1:] == (1, 1) else dataset.shape]
+
+
+def unlabelled_shapes(inputs: Sequence[Any], recipe: Recipe) -> list[tuple[int, ...]]:
+    """As `input_shapes`, for the inputs of `predict`."""
+    return []
+
+
 def shaped(dataset: Dataset, model: Model) -> Dataset:
     """The data with its samples in the model's input shape."""
     name, shape = dataset.source or "the data", model.graph.input_shape
