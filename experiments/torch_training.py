@@ -1,12 +1,14 @@
 """A run's recipe carried out in PyTorch: the same first weights, minibatches and rates."""
 
+from collections import defaultdict
+
 import numpy as np
 import torch
 
 from experiments.torch_twin import Twin
 from ftrain import preparation
 from ftrain.controllers.data import shuffled_batches
-from ftrain.optimisers import SCHEDULES
+from ftrain.optimisers import head_parameters, learning_rate
 from ftrain.options import Recipe
 
 
@@ -19,12 +21,12 @@ class TorchTraining:
         self.preprocess = run.model.preprocess
         self.twin = Twin(run.model.graph, run.weights).to(memory_format=torch.channels_last)
         self.x, self.y = self._inputs(self.dataset.train.x), torch.tensor(self.dataset.train.y)
-        recipe, parameters = self.recipe, self.twin.parameters()
-        common = {"lr": recipe.lr, "weight_decay": recipe.weight_decay, "fused": True}
+        recipe, groups = self.recipe, self._groups(head_parameters(run.model.graph))
         if recipe.optimizer == "sgd":
-            self.optimiser = torch.optim.SGD(parameters, momentum=recipe.momentum, **common)
+            self.optimiser = torch.optim.SGD(groups, momentum=recipe.momentum, fused=True)
         else:
-            self.optimiser = torch.optim.Adam(parameters, betas=(recipe.momentum, 0.999), **common)
+            adam = torch.optim.Adam if recipe.optimizer == "adam" else torch.optim.AdamW
+            self.optimiser = adam(groups, betas=(recipe.momentum, 0.999), fused=True)
         self.losses: list[float] = []
         self._batches: list[np.ndarray] = []
 
@@ -35,11 +37,14 @@ class TorchTraining:
         if position == 0:
             self._batches = shuffled_batches(len(self.x), recipe.batch_size, recipe.seed, epoch)
         samples = torch.from_numpy(self._batches[position])
-        done = step / (recipe.epochs * self.steps_per_epoch)
-        self.optimiser.param_groups[0]["lr"] = recipe.lr * SCHEDULES[recipe.schedule](done)
+        rate = learning_rate(recipe, step, recipe.epochs * self.steps_per_epoch)
+        for group in self.optimiser.param_groups:
+            group["lr"] = rate * group["share"]
         self.optimiser.zero_grad()
         loss = self.twin.loss(self._minibatch(samples), self.y[samples])
         loss.backward()
+        if recipe.clip:
+            torch.nn.utils.clip_grad_norm_(self.twin.parameters(), recipe.clip)
         self.optimiser.step()
         self.losses.append(loss.item())
         return len(samples)
@@ -53,6 +58,18 @@ class TorchTraining:
             outputs = torch.cat([self.twin(part) for part in parts])
         predicted = outputs.argmax(1) if outputs.shape[1] > 1 else outputs[:, 0] > 0
         return float((predicted.numpy() == self.dataset.test.y).mean())
+
+    def _groups(self, head: list[str]) -> list[dict]:
+        """The parameters, by their share of the rate and their decay."""
+        recipe, groups = self.recipe, defaultdict(list)
+        for name, parameter in self.twin.named.items():
+            share = recipe.head_lr / recipe.lr if recipe.head_lr and name in head else 1
+            decays = recipe.weight_decay_on == "all" or parameter.ndim > 1
+            groups[share, recipe.weight_decay * decays].append(parameter)
+        return [
+            {"params": parameters, "share": share, "weight_decay": decay}
+            for (share, decay), parameters in groups.items()
+        ]
 
     def _inputs(self, x: np.ndarray) -> torch.Tensor:
         return torch.from_numpy(self.preprocess.apply(x)).permute(0, 2, 3, 1).contiguous()

@@ -5,36 +5,51 @@ Each line is one elementwise float32 operation, so no machine can fuse or reorde
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import ClassVar, NamedTuple
 
 import numpy as np
 
+from ftrain import ops
+from ftrain.graph import Graph
 from ftrain.options import Recipe
-from ftrain.updates import Parameter, Update, in_numpy
+from ftrain.updates import Parameter, Update, in_numpy, sum_of_squares
 from ftrain.weights import MasterWeights
 
 f32 = np.float32
 Values = np.ndarray
 
+_CLIP_EPSILON = 1e-6  # PyTorch's
+
 
 class Gradient(NamedTuple):
-    """The device's exact sums, and the one factor that makes them the mean gradient."""
+    """Exact integer sums, or float32 values, and the factor that makes them the mean gradient."""
 
     sums: np.ndarray
     factor: float
 
 
 class Optimiser(ABC):
+    """Updates `weights` by a completed recipe. `head` names the parameters that take `head_lr`."""
+
     slots: ClassVar[tuple[str, ...]]
 
-    def __init__(self, weights: MasterWeights, momentum: float, weight_decay: float) -> None:
+    def __init__(self, weights: MasterWeights, recipe: Recipe, head: Collection[str] = ()) -> None:
         self.weights = weights
-        self.momentum = momentum
-        self.weight_decay = weight_decay
+        self.momentum = recipe.momentum or 0.0
+        self._clip = recipe.clip
+        self._decays = {
+            name: recipe.weight_decay
+            for name, value in weights.values.items()
+            if recipe.weight_decay and (recipe.weight_decay_on != "weights" or value.ndim > 1)
+        }
+        self._rate_shares: dict[str, float] = {}
+        if recipe.head_lr is not None and recipe.lr:
+            self._rate_shares = dict.fromkeys(head, recipe.head_lr / recipe.lr)
         self.state = {
             f"{name}.{slot}": np.zeros(value.size, f32)
             for name, value in weights.values.items()
+            if name.rpartition(".")[2] not in ops.STATISTICS
             for slot in self.slots
         }
 
@@ -44,32 +59,41 @@ class Optimiser(ABC):
         """Take step number `step`, counted from 1."""
 
         def rule(weight: Values, change: Values, spare: Values, *rest: Values) -> None:
-            factor, rounder, *state = rest
+            factor, own_rate, decay, rounder, *state = rest
             change *= factor
-            if self.weight_decay:
-                change += np.multiply(weight, f32(self.weight_decay), out=spare)
-            self._descend(change, spare, state, rate, step)
+            if self._decays:
+                self._decay(weight, change, spare, decay)
+            self._descend(change, spare, state, own_rate, step)
             weight -= change
             np.add(weight, rounder, out=spare)
 
-        weights = self.weights
-        parameters = [
-            Parameter(
-                weights.values[name],
-                np.ascontiguousarray(sums),
-                weights.words[name],
-                [self.state[f"{name}.{slot}"] for slot in self.slots],
-                f32(factor),
-                weights.rounders[name],
+        weights, parameters = self.weights, []
+        kept = min(self._clip / (norm(gradients) + _CLIP_EPSILON), 1) if self._clip else 1
+        for name, (sums, factor) in gradients.items():
+            own_rate = rate * self._rate_shares.get(name, 1)
+            numbers = self._rate_and_decay(own_rate, self._decays.get(name, 0), step)
+            parameters.append(
+                Parameter(
+                    weights.values[name],
+                    np.ascontiguousarray(sums),
+                    weights.words[name],
+                    [self.state[f"{name}.{slot}"] for slot in self.slots],
+                    (factor * kept, *numbers, float(weights.rounders[name])),
+                )
             )
-            for name, (sums, factor) in gradients.items()
-        ]
         for name, peak in zip(gradients, apply(rule, parameters), strict=True):
             weights.changed(name, peak)
 
+    def _rate_and_decay(self, rate: float, decay: float, step: int) -> tuple[float, float]:
+        """What `_descend` and `_decay` multiply by."""
+        return rate, decay
+
+    def _decay(self, weight: Values, change: Values, spare: Values, decay: Values) -> None:
+        change += np.multiply(weight, decay, out=spare)
+
     @abstractmethod
     def _descend(
-        self, change: np.ndarray, spare: np.ndarray, state: list[np.ndarray], rate: float, step: int
+        self, change: Values, spare: Values, state: list[Values], rate: Values, step: int
     ) -> None:
         """Turn the gradient in `change` into what the weights lose."""
 
@@ -78,12 +102,12 @@ class Sgd(Optimiser):
     slots = ("velocity",)
 
     def _descend(
-        self, change: np.ndarray, spare: np.ndarray, state: list[np.ndarray], rate: float, step: int
+        self, change: Values, spare: Values, state: list[Values], rate: Values, step: int
     ) -> None:
         (velocity,) = state
         velocity *= f32(self.momentum)
         velocity += change
-        np.multiply(velocity, f32(rate), out=change)
+        np.multiply(velocity, rate, out=change)
 
 
 class Adam(Optimiser):
@@ -93,8 +117,11 @@ class Adam(Optimiser):
     SECOND_BETA = 0.999
     EPSILON = 1e-8
 
+    def _rate_and_decay(self, rate: float, decay: float, step: int) -> tuple[float, float]:
+        return rate / (1 - self.momentum**step), decay
+
     def _descend(
-        self, change: np.ndarray, spare: np.ndarray, state: list[np.ndarray], rate: float, step: int
+        self, change: Values, spare: Values, state: list[Values], rate: Values, step: int
     ) -> None:
         mean, square = state
         mean *= f32(self.momentum)
@@ -107,23 +134,59 @@ class Adam(Optimiser):
         spare /= f32(math.sqrt(1 - self.SECOND_BETA**step))
         spare += f32(self.EPSILON)
         np.divide(mean, spare, out=change)
-        change *= f32(rate / (1 - self.momentum**step))
+        change *= rate
 
 
-OPTIMISERS: dict[str, type[Optimiser]] = {"sgd": Sgd, "adam": Adam}
+class AdamW(Adam):
+    """Adam whose decay shrinks the weights directly, and not through the gradient."""
 
-# The share of the first rate that is left, by the share of the run that is done.
+    _NEGLIGIBLE = f32(2.0**-70)
+
+    def _rate_and_decay(self, rate: float, decay: float, step: int) -> tuple[float, float]:
+        return super()._rate_and_decay(rate, 1 - rate * decay, step)
+
+    def _decay(self, weight: Values, change: Values, spare: Values, decay: Values) -> None:
+        weight *= decay
+
+    def _descend(
+        self, change: Values, spare: Values, state: list[Values], rate: Values, step: int
+    ) -> None:
+        super()._descend(change, spare, state, rate, step)
+        # A dead unit's averages would sink to denormal numbers, on which many CPUs are slow.
+        for average in state:
+            average += self._NEGLIGIBLE
+            average -= self._NEGLIGIBLE
+
+
+OPTIMISERS: dict[str, type[Optimiser]] = {"sgd": Sgd, "adam": Adam, "adamw": AdamW}
+
+# The share of the full rate that is left, by the share of the steps after the warm-up that is done.
 SCHEDULES: dict[str, Callable[[float], float]] = {
     "cosine": lambda done: (1 + math.cos(math.pi * done)) / 2,
     "constant": lambda done: 1.0,
 }
 
 
-def optimiser_for(recipe: Recipe, weights: MasterWeights) -> Optimiser:
-    return OPTIMISERS[recipe.optimizer](weights, recipe.momentum, recipe.weight_decay)
+def optimiser_for(recipe: Recipe, weights: MasterWeights, graph: Graph | None = None) -> Optimiser:
+    assert recipe.optimizer
+    return OPTIMISERS[recipe.optimizer](weights, recipe, head_parameters(graph) if graph else ())
+
+
+def head_parameters(graph: Graph) -> list[str]:
+    """The parameters of the last dense layer or convolution."""
+    last = [layer.name for layer in graph.layers if isinstance(layer.op, ops.Dense | ops.Conv)][-1:]
+    return [name for name in graph.parameters if name.rpartition(".")[0] in last]
 
 
 def learning_rate(recipe: Recipe, step: int, steps: int) -> float:
     """The rate of step number `step`, counted from 0, in a run of `steps`."""
     assert recipe.lr is not None
-    return recipe.lr * SCHEDULES[recipe.schedule](step / steps)
+    warmup = recipe.warmup or 0
+    if step < warmup:
+        return recipe.lr * (step + 1) / warmup
+    return recipe.lr * SCHEDULES[recipe.schedule]((step - warmup) / (steps - warmup))
+
+
+def norm(gradients: Mapping[str, Gradient]) -> float:
+    """The Euclidean norm of all the gradients together."""
+    return math.sqrt(math.fsum(sum_of_squares(sums) * f * f for sums, f in gradients.values()))

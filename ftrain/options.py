@@ -18,8 +18,10 @@ def _option(default: Any, text: str, **parsing: Any) -> Any:
     return dataclasses.field(default=default, metadata={"help": text, **parsing})
 
 
-def _number(default: Any, text: str, kind: type, allowed: str, test: Callable[..., bool]) -> Any:
-    metavar = "N" if kind is int else "X"
+def _number(
+    default: Any, text: str, kind: type, allowed: str, test: Callable[..., bool], metavar: str = ""
+) -> Any:
+    metavar = metavar or ("N" if kind is int else "X")
     return _option(default, text, type=kind, metavar=metavar, limits=(allowed, test))
 
 
@@ -27,7 +29,12 @@ def _count(default: int | None, text: str) -> Any:
     return _number(default, text, int, "a whole number above 0", lambda n: n > 0)
 
 
-def _fraction(default: float, text: str) -> Any:
+def _amount(text: str, metavar: str = "") -> Any:
+    allowed = "a number that is not negative"
+    return _number(None, text, float, allowed, lambda x: 0 <= x < math.inf, metavar)
+
+
+def _fraction(default: float | None, text: str) -> Any:
     return _number(default, text, float, "at least 0 and below 1", lambda x: 0 <= x < 1)
 
 
@@ -62,24 +69,50 @@ class _Checked:
 
 @dataclass(frozen=True)
 class Recipe(_Checked):
-    """With the model and the data, this fixes every bit of the trained weights."""
+    """With the model and the data, this fixes every bit of the trained weights.
 
-    epochs: int | None = _count(None, "passes over the data (default: 10, or 600 steps if more)")
+    `recipes.completed` chooses what is None. What is None after that is off.
+    """
+
+    epochs: int | None = _count(
+        None, "passes over the data (default: 10; more if the data is small)"
+    )
     batch_size: int = _count(64, "samples in a minibatch")
     seed: int = _number(0, "of every random choice", int, "0 to 2**32 - 1", lambda n: n >> 32 == 0)
     bits: int | str = _option(
         12, "word width, 8 to 16; or float, on --backend ref", type=bits, metavar="N"
     )
-    optimizer: str = _option("sgd", "the update rule", choices=("sgd", "adam"))
-    lr: float | None = _number(
+    optimizer: str | None = _option(
         None,
-        "learning rate (default: 0.05 for sgd, 0.001 for adam; less to fine-tune)",
-        float,
-        "a number that is not negative",
-        lambda x: 0 <= x < math.inf,
+        "the update rule (default: adamw; sgd if a rate or momentum is given)",
+        choices=("adamw", "adam", "sgd"),
     )
-    momentum: float = _fraction(0.9, "of sgd; adam's first beta")
-    weight_decay: float = _fraction(0.0, "L2 penalty, added to the gradient")
+    lr: float | None = _amount(
+        "learning rate; with it, nothing is added that is not asked for "
+        "(default: follows the network and the batch)"
+    )
+    head_lr: float | None = _amount("the last layer's rate (default: the same; more to fine-tune)")
+    momentum: float | None = _fraction(None, "of sgd; adam's first beta (default: 0.9)")
+    weight_decay: float | None = _amount(
+        "decoupled for adamw, else an L2 penalty (default: 0; some with adamw's default rate)"
+    )
+    weight_decay_on: str | None = _option(
+        None,
+        "every parameter (the default of a given decay), or no biases and norms",
+        choices=("all", "weights"),
+    )
+    warmup: int | None = _number(
+        None,
+        "steps in which the rate rises from zero (default: some with the default rate)",
+        int,
+        "a whole number that is not negative",
+        lambda n: n >= 0,
+        metavar="STEPS",
+    )
+    clip: float | None = _amount(
+        "limit the norm of all gradients together; 0 is off (default: on with sgd's default rate)",
+        metavar="NORM",
+    )
     schedule: str = _option("cosine", "of the rate over the epochs", choices=("cosine", "constant"))
     loss: str | None = _option(
         None, "default: the model's own", choices=("softmax", "sigmoid", "squared")

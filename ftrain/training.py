@@ -246,6 +246,8 @@ class Training:
             "backend": self._hardware.backend,
             **self._modules.backend.describe(),
             "bits": run.recipe.bits,
+            "lr": run.recipe.lr,
+            "classes": list(run.model.classes),
             "steps": run.steps,
             "loss": run.history["loss"][-1] if run.steps else None,
             "test_accuracy": score.accuracy if score else None,

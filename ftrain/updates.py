@@ -1,5 +1,6 @@
 """Applying an optimiser's rule to every weight."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -9,20 +10,24 @@ from ftrain.numbers import peak
 
 # Passes over a piece of this many values stay in the CPU's cache.
 _PIECE = 1 << 16
+# Rounded to this many bits, a piece's squares add up exactly in float64, in any order.
+_NORM_BITS = 18
+
+SUM_TYPES = tuple(map(np.dtype, ("int32", "int64", "float32")))
+NUMBERS = ("factor", "rate", "decay", "rounder")
 
 
 class Parameter(NamedTuple):
-    """Contiguous arrays of one size, and the parameter's own two numbers for the rule."""
+    """Contiguous arrays of one size, and the parameter's own numbers for the rule."""
 
     weight: np.ndarray
-    sums: np.ndarray
+    sums: np.ndarray  # of a type in `SUM_TYPES`
     words: np.ndarray  # get the low 16 bits of what the rule leaves in `spare`
     state: Sequence[np.ndarray]
-    factor: np.float32
-    rounder: np.float32
+    numbers: Sequence[float]  # those that `NUMBERS` names; the rule gets them in float32
 
 
-# It takes `weight`, `change` (the sums in float32), `spare`, `factor`, `rounder` and the state,
+# It takes `weight`, `change` (the sums in float32), `spare`, the `NUMBERS` and the state,
 # and works in place, by NumPy's elementwise functions alone.
 Rule = Callable[..., None]
 # It returns each weight's new peak.
@@ -33,15 +38,27 @@ def in_numpy(rule: Rule, parameters: Sequence[Parameter]) -> list[float]:
     scratch = np.empty((2, _PIECE), np.float32)
     peaks = []
     with np.errstate(all="ignore"):
-        for weights, sums, words, state, factor, rounder in parameters:
-            found = []
+        for weights, sums, words, state, numbers in parameters:
+            found, own = [], np.array(numbers, np.float32)
             for start in range(0, weights.size, _PIECE):
                 piece = slice(start, start + _PIECE)
                 weight = weights.reshape(-1)[piece]
                 change, spare = scratch[:, : weight.size]
                 np.copyto(change, sums.reshape(-1)[piece], casting="unsafe")
-                rule(weight, change, spare, factor, rounder, *(slot[piece] for slot in state))
+                rule(weight, change, spare, *own, *(slot[piece] for slot in state))
                 np.copyto(words[piece], spare.view(np.int32), casting="unsafe")
                 found.append(peak(weight))
             peaks.append(float(np.max(found)))
     return peaks
+
+
+def sum_of_squares(values: np.ndarray) -> float:
+    """Good to about one part in 100,000, and the same on every machine."""
+    flat, parts = values.reshape(-1), []
+    for start in range(0, flat.size, _PIECE):
+        piece = flat[start : start + _PIECE].astype(np.float64)
+        exponent = math.frexp(peak(piece))[1] - _NORM_BITS
+        piece *= 2.0**-exponent
+        np.rint(piece, out=piece)
+        parts.append(math.ldexp(np.einsum("i,i", piece, piece), 2 * exponent))
+    return math.fsum(parts)

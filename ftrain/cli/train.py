@@ -21,9 +21,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--steps", type=int, metavar="N", help="stop after N minibatches in all")
     parser.add_argument("--no-eval", action="store_true", help="leave out the test set")
     add_options(parser, "run", "epochs batch_size seed")
-    add_options(parser, "optimiser", "optimizer lr momentum weight_decay schedule loss")
-    add_options(parser, "data", "label mean std validation augment")
-    add_options(parser, "fine-tuning", "freeze classes")
+    optimiser = "optimizer lr momentum weight_decay weight_decay_on schedule warmup clip"
+    add_options(parser, "optimiser", f"{optimiser} loss")
+    add_options(parser, "data", "label mean std image_size validation augment")
+    add_options(parser, "fine-tuning", "freeze classes head_lr batch_norm")
     hardware = "backend bits device target multipliers lanes strategy devices parallel"
     add_options(parser, "hardware", f"{hardware} waveform board")
 

@@ -12,6 +12,10 @@ from experiments.torch_training import TorchTraining
         {"optimizer": "sgd", "weight_decay": 0.01},
         {"optimizer": "adam"},
         {"optimizer": "adam", "weight_decay": 0.01, "momentum": 0.8},
+        {"optimizer": "adamw", "lr": 0.002, "weight_decay": 2.0, "warmup": 4},
+        {"optimizer": "adamw", "weight_decay": 2.0, "weight_decay_on": "weights"},
+        {"lr": 0.1, "clip": 0.3},
+        {},
     ],
 )
 def test_a_float_run_follows_pytorch(digits, options):

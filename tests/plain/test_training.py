@@ -10,8 +10,7 @@ import numpy as np
 import pytest
 
 import ftrain
-from ftrain import FtrainError, Run, files, ops, optimisers
-from ftrain.graph import Graph
+from ftrain import FtrainError, Run, files, optimisers
 from tests.networks import assert_same_run
 
 
@@ -59,7 +58,7 @@ def test_a_killed_run_resumes_to_the_same_bits(digits_file, tmp_path, number):
 
 
 def test_ctrl_c_within_an_update_waits_for_its_end(digits_file, tmp_path, monkeypatch):
-    descend = optimisers.Sgd._descend
+    descend = optimisers.AdamW._descend
 
     def interrupted(self, change, spare, state, rate, step):
         descend(self, change, spare, state, rate, step)
@@ -67,7 +66,7 @@ def test_ctrl_c_within_an_update_waits_for_its_end(digits_file, tmp_path, monkey
             signal.raise_signal(signal.SIGINT)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(optimisers.Sgd, "_descend", interrupted)
+        patch.setattr(optimisers.AdamW, "_descend", interrupted)
         train("mlp", digits_file, epochs=3, out=tmp_path / "run.h5")
     assert Run.load(tmp_path / "run.h5").steps == 3
     assert_same_run(train(resume=tmp_path / "run.h5"), train("mlp", digits_file, epochs=3))
@@ -166,7 +165,7 @@ def test_no_damage_to_a_run_file_passes_unseen(digits, tmp_path):
     [
         ({"batch_size": 0}, "--batch-size must be a whole number above 0"),
         ({"lr": float("nan")}, "--lr must be"),
-        ({"optimizer": "lion"}, "--optimizer must be sgd or adam"),
+        ({"optimizer": "lion"}, "--optimizer must be adamw or adam or sgd"),
         ({"bits": 20}, "--bits must be from 8 to 16"),
         ({"std": 0}, "--std finite and above zero"),
         ({"mean": (1, 2)}, "--mean has 2 values, but the data has 1 channels"),
@@ -186,17 +185,3 @@ def test_two_commands_given_one_out_leave_one_whole_run(digits_file, tmp_path):
     statuses = [process.wait() for process in both]
     assert sorted(statuses) == [0, 2]
     assert_same_run(Run.load(out), train("mlp", digits_file, epochs=9, seed=statuses.index(0)))
-
-
-@pytest.mark.parametrize(
-    ("optimizer", "rates"), [("sgd", [0.05, 0.005, 0.0005]), ("adam", [0.001, 0.0001, 0.0001])]
-)
-def test_fine_tuning_starts_from_a_lower_rate(digits, optimizer, rates):
-    graph = Graph((1, 8, 8))
-    graph.add("statistics", ops.Normalise())
-    graph.add("fc", ops.Dense(4))
-    normalised = ftrain.Model("normalised", graph)
-    normalised.initialise(0)
-    models = "mlp", train("mlp", digits, steps=1), normalised
-    found = [train(model, digits, steps=1, optimizer=optimizer).recipe.lr for model in models]
-    assert found == pytest.approx(rates)

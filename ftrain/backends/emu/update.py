@@ -7,7 +7,7 @@ import numpy as np
 import pyopencl as cl
 
 from ftrain.backends.emu.programs import build, render
-from ftrain.updates import Parameter, Rule
+from ftrain.updates import NUMBERS, SUM_TYPES, Parameter, Rule
 
 _PIECE = 1 << 13
 _EXACT = cl.device_fp_config.DENORM | cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT
@@ -59,7 +59,7 @@ class CompiledUpdate:
         statements: list[str] = []
         scalars: list[np.float32] = []
         slots = len(parameters[0].state)
-        names = ("weight", "change", "spare", "factor", "rounder")
+        names = ("weight", "change", "spare", *NUMBERS)
         variables: list[Any] = [
             _Variable(name, statements, scalars)
             for name in (*names, *(f"state{slot}" for slot in range(slots)))
@@ -72,15 +72,14 @@ class CompiledUpdate:
             self._bind(parameters)
             self._arrays = arrays
         self._scalars[:] = scalars
-        self._own[:] = [(p.factor, p.rounder) for p in parameters]
+        self._own[:] = [p.numbers for p in parameters]
         self._peaks[:] = 0
         cl.enqueue_nd_range_kernel(self._queue, self._kernel, (self._items,), (1,)).wait()
         return self._peaks.tolist()
 
     def _compile(self, statements: list[str], slots: int, scalars: int) -> None:
-        source = render(
-            "update.cl", statements=statements, slots=slots, scalars=scalars, piece=_PIECE
-        )
+        sizes = {"slots": slots, "scalars": scalars, "piece": _PIECE}
+        source = render("update.cl", statements=statements, numbers=NUMBERS, **sizes)
         built = build(self._queue.context, source, "-cl-fp32-correctly-rounded-divide-sqrt")
         self._kernel = cl.Kernel(built, "update")
         self._scalars = np.zeros(scalars, np.float32)
@@ -91,9 +90,9 @@ class CompiledUpdate:
         for p in parameters:
             self._items += -(-p.weight.size // _PIECE)
             addresses = (array.ctypes.data for array in (p.weight, p.sums, p.words, *p.state))
-            rows.append((*addresses, p.weight.size, p.sums.itemsize == 8, self._items))
+            rows.append((*addresses, p.weight.size, SUM_TYPES.index(p.sums.dtype), self._items))
         self._table = np.array(rows, np.uint64)
-        self._own = np.zeros((len(rows), 2), np.float32)
+        self._own = np.zeros((len(rows), len(NUMBERS)), np.float32)
         self._peaks = np.zeros(len(rows), np.float32)
         tables: list[np.ndarray] = [self._table, self._own, self._scalars, self._peaks]
         for index, table in enumerate(tables):

@@ -1,6 +1,7 @@
 {# The host's update, as traced from NumPy. A work-item takes a piece of one parameter. #}
 #pragma OPENCL FP_CONTRACT OFF
-typedef struct { ulong weight, sums, words, state[{{ slots }}], size, wide, end; } Parameter;
+typedef struct { ulong weight, sums, words, state[{{ slots }}], size, sum_type, end; } Parameter;
+enum { INT32, INT64, FLOAT32 };
 
 kernel void update(ulong parameter_table, ulong own_table, ulong scalar_table, ulong peak_table) {
     global const Parameter *parameters = (global void *)parameter_table;
@@ -8,8 +9,10 @@ kernel void update(ulong parameter_table, ulong own_table, ulong scalar_table, u
     int index = 0;
     while (parameters[index].end <= get_global_id(0)) index++;
     const Parameter p = parameters[index];
-    const float2 own = ((global const float2 *)own_table)[index];
-    const float factor = own.x, rounder = own.y;
+    global const float *own = (global const float *)own_table + index * {{ numbers | length }};
+{% for name in numbers %}
+    const float {{ name }} = own[{{ loop.index0 }}];
+{% endfor %}
 {% for number in range(scalars) %}
     const float scalar{{ number }} = scalars[{{ number }}];
 {% endfor %}
@@ -27,7 +30,8 @@ kernel void update(ulong parameter_table, ulong own_table, ulong scalar_table, u
     {{ "vstore16(%s, 0, (global %s *)%s + at)" % (value, type, address) if n else "((global %s *)%s)[at] = %s" % (type, address, value) }};
 {%- endmacro %}
         float{{ n }} weight = {{ load("float", "p.weight") }}, change, spare;
-        if (p.wide) change = convert_float{{ n }}({{ load("long", "p.sums") }});
+        if (p.sum_type == FLOAT32) change = {{ load("float", "p.sums") }};
+        else if (p.sum_type == INT64) change = convert_float{{ n }}({{ load("long", "p.sums") }});
         else change = convert_float{{ n }}({{ load("int", "p.sums") }});
 {% for slot in range(slots) %}
         float{{ n }} state{{ slot }} = {{ load("float", "p.state[%d]" % slot) }};
