@@ -13,6 +13,7 @@ from onnx import helper, numpy_helper
 
 from ftrain import records
 from ftrain.datasets.preprocess import Preprocess
+from ftrain.graph import Graph
 from ftrain.model import Model, TargetScale
 from ftrain.seen import Seen
 
@@ -28,6 +29,14 @@ class _Ranges:
     sha256: str
     tops: dict[str, int]
     offsets: dict[str, list[int]]
+
+
+@dataclass(frozen=True)
+class _Layers:
+    """The graph that ftrain wrote the nodes with this digest from. An import may fuse them anew."""
+
+    sha256: str
+    graph: dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -51,6 +60,8 @@ def write(proto: onnx.ModelProto, model: Model) -> dict[str, Any]:
     own = {**facts, "bits": model.bits}
     if model.loss_is_open:
         del own["loss"]
+    if not model.origin:
+        own["layers"] = vars(_Layers(_nodes_digest(proto), json.loads(model.graph.to_json())))
     if model.tops:
         own["ranges"] = vars(_Ranges(_digest(model), model.tops, model.offsets))
     if seen := model.seen:
@@ -84,11 +95,22 @@ def read(
 
 
 def restore_ranges(proto: onnx.ModelProto, model: Model) -> None:
-    """Give the model the file's ranges, unless the file was edited since they were found."""
+    """Give the model the file's own layers and ranges, unless the file was edited since."""
+    layers = _entry(proto, "layers", _Layers)
+    if layers and layers.sha256 == _nodes_digest(proto):
+        graph = Graph.from_json(json.dumps(layers.graph))
+        tensors = {tensor.name: tensor for tensor in proto.graph.initializer}
+        if graph.parameters.keys() <= tensors.keys():
+            model.graph, model.origin = graph.with_layers(graph.layers, model.graph.loss), b""
+            model.weights = {
+                name: numpy_helper.to_array(tensors[name]).reshape(shape).copy()
+                for name, shape in graph.parameters.items()
+            }
+            model.notes = ()
     ranges = _entry(proto, "ranges", _Ranges)
     if ranges and ranges.sha256 == _digest(model):
         model.tops, model.offsets = ranges.tops, ranges.offsets
-        model.check()
+    model.check()
 
 
 def take_target_scale(proto: onnx.ModelProto) -> TargetScale | None:
@@ -137,6 +159,13 @@ def _digest(model: Model) -> str:
     preprocess = model.preprocess or Preprocess()
     parts = [graph["input_shape"], graph["layers"], preprocess.mean, preprocess.std]
     return hashlib.sha256((json.dumps(parts) + model.weights_sha256).encode()).hexdigest()
+
+
+def _nodes_digest(proto: onnx.ModelProto) -> str:
+    digest = hashlib.sha256()
+    for part in (*proto.graph.input, *proto.graph.node, *proto.graph.initializer):
+        digest.update(part.SerializeToString())
+    return digest.hexdigest()
 
 
 def _text(prints: np.ndarray) -> str:
