@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from ftrain import ops, seeds
+from ftrain.datasets.layout import DeclaredInput
 from ftrain.datasets.preprocess import Preprocess
 from ftrain.errors import FtrainError
 from ftrain.graph import INPUT, Graph
@@ -38,7 +39,9 @@ class Model:
     offsets: dict[str, list[int]] = field(default_factory=dict)
     bits: int | str | None = None  # the word width that it was trained at
     target_scale: TargetScale | None = None
-    multi_label: bool = False  # each output says whether one of `classes` applies
+    target_names: tuple[str, ...] = ()  # of the outputs, where they are no classes
+    multi_label: bool = False  # each output says whether its label applies
+    declared_input: DeclaredInput | None = None  # by the file or module that it came from
     loss_is_open: bool = False  # nobody chose its loss, so the labels will
     seen: Seen | None = None  # None where nothing is known of its training samples
     warning: str = ""  # why its answers are not to be trusted
@@ -65,8 +68,10 @@ class Model:
         """Refuse a model from a file whose parts do not belong together."""
         outputs, scale = self.graph.output_count, self.target_scale
         # One output stands for two classes.
-        if len(self.classes) not in (0, outputs if self.multi_label else max(outputs, 2)):
+        if len(self.classes) not in (0, max(outputs, 2)):
             raise FtrainError(f"it names {len(self.classes)} classes, but has {outputs} outputs")
+        if len(self.target_names) not in (0, outputs):
+            raise FtrainError(f"it names {len(self.target_names)} targets, not {outputs}")
         if scale and not (len(scale.mean) == len(scale.std) == outputs and min(scale.std) > 0):
             raise FtrainError(f"its target's scale does not suit {outputs} outputs")
         if self.tops and INPUT not in self.tops:

@@ -47,6 +47,7 @@ class _Record:
     offsets: dict[str, list[int]]
     recent_offsets: dict[str, list[int]]
     target_scale: TargetScale | None
+    target_names: tuple[str, ...]
     multi_label: bool
     distinctive_samples: bool
 
@@ -59,6 +60,7 @@ def _from_format_1(record: dict[str, Any]) -> dict[str, Any]:
         "offsets": {},
         "recent_offsets": {},
         "target_scale": None,
+        "target_names": [],
         "multi_label": False,
         "distinctive_samples": False,
     }
@@ -84,6 +86,7 @@ def write(run: Run, path: PathLike) -> None:
         model.offsets,
         run.progress.offsets,
         model.target_scale,
+        model.target_names,
         model.multi_label,
         bool(model.seen and model.seen.distinctive),
     )
@@ -147,6 +150,7 @@ def _read_run(file: h5py.File, version: int) -> Run:
         offsets=record.offsets,
         bits=recipe.bits,
         target_scale=record.target_scale,
+        target_names=record.target_names,
         multi_label=record.multi_label,
     )
     if "seen" in file:

@@ -53,6 +53,8 @@ def write(proto: onnx.ModelProto, model: Model) -> dict[str, Any]:
     facts: dict[str, Any] = {"loss": model.graph.loss, "classes": model.classes}
     if model.preprocess:
         facts["preprocess"] = dataclasses.asdict(model.preprocess)
+    if model.target_names:
+        facts["targets"] = model.target_names
     if model.multi_label:
         facts["multi_label"] = True
     if model.warning:
@@ -82,6 +84,7 @@ def read(
     """The imported model with all that the file says of it. `loss` replaces the file's."""
     model.preprocess = _entry(proto, "preprocess", Preprocess) or model.preprocess
     model.classes = _entry(proto, "classes", tuple[str, ...]) or ()
+    model.target_names = _entry(proto, "targets", tuple[str, ...]) or ()
     model.multi_label = bool(_entry(proto, "multi_label", bool))
     model.warning = _entry(proto, "warning", str) or ""
     model.bits = _entry(proto, "bits", int | str)
