@@ -1,8 +1,6 @@
 """`evaluate` and `predict`: a model that has weights, on data."""
 
 import dataclasses
-import logging
-import os
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
@@ -10,10 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from ftrain import matching, options, samples, sources
+from ftrain import holdout, matching, options, preparation, samples, sources
 from ftrain.backends import open_backend
 from ftrain.controllers.module import ModuleController
-from ftrain.datasets.dataset import Split
 from ftrain.errors import FtrainError
 from ftrain.inference import Inference
 from ftrain.losses import LOSSES
@@ -23,77 +20,96 @@ from ftrain.options import Hardware, Recipe
 from ftrain.run import Run
 from ftrain.scoring import Evaluation, score
 
-log = logging.getLogger(__name__)
-
-_CALIBRATION_SAMPLES = 4096
-
 
 @dataclass(frozen=True)
 class Predictions:
     inputs: list[str]  # a name for each sample
-    outputs: np.ndarray  # of the last layer: exactly what the hardware computes
+    # Of the last layer, in the model's own shape: what the hardware computes, in the labels' unit.
+    outputs: np.ndarray
     scores: np.ndarray | None  # for each class: probabilities, unless the loss is squared error
     classes: tuple[str, ...]
     saturations: int
+    multi_label: bool = False  # any number of `classes` may apply to a sample
+    is_guess: bool = False  # the model does not say that its outputs are classes
 
     @property
-    def labels(self) -> list[str]:
-        """The likeliest class of each sample; empty where the model predicts quantities."""
-        return [] if self.scores is None else [self.classes[n] for n in self.scores.argmax(axis=1)]
+    def labels(self) -> list[Any]:
+        """Each sample's likeliest class, or the list of its labels; empty for quantities."""
+        if self.scores is None:
+            return []
+        if self.multi_label:
+            return [[self.classes[n] for n in np.flatnonzero(row > 0.5)] for row in self.scores]
+        return [self.classes[n] for n in self.scores.argmax(axis=1)]
 
 
 def evaluate(model: Any, data: Any = None, **settings: Any) -> Evaluation:
     """Score the model on the test samples of `data`, by default the data that it was trained on.
 
-    Data without a test set counts whole, unless the model was trained on the rest of it.
+    Data without a test set counts whole. Samples that the model was trained on are left out.
     """
-    run, trained, recipe, hardware = _open(model, settings)
-    if data is None and run:
-        data = run.data["source"]
-        if not data:
-            raise FtrainError("the run was trained on arrays; pass them again as `data`")
-    dataset = matching.fit(samples.read_data(data, recipe, trained), trained)
-    split = dataset.test
-    if not (dataset.own_split or (run and run.data["sha256"] == dataset.sha256)):
-        both = (dataset.train, dataset.test)
-        split = Split(np.concatenate([s.x for s in both]), np.concatenate([s.y for s in both]))
-        dataset = dataclasses.replace(dataset, notes=dataset.notes[:-1])
-    if not split:
+    source, recipe, hardware = open_source(model, settings)
+    if data is None and isinstance(source, Run):
+        data = preparation.own_data(source)
+    trained, dataset = preparation.read_both(source, data, recipe)
+    trained, dataset = matching.fit(dataset, checked(trained), recipe)
+    matching.announce(trained, dataset)
+    preparation.recall_samples(source, trained, data, dataset)
+    test = holdout.test_samples(dataset, trained)
+    if not test.split:
         raise FtrainError("the data has no test samples")
-    matching.adopt(trained, dataset, recipe)
     with _inference(trained, recipe, hardware) as inference:
-        if not inference.calibrated:
-            inference.calibrate(dataset.train.x[:: -(-len(dataset.train) // _CALIBRATION_SAMPLES)])
-        return score(inference, split)
+        scored = score(inference, test.split)
+    seen = test.seen if trained.seen else None
+    return dataclasses.replace(scored, left_out=test.left_out, seen=seen)
 
 
 def predict(model: Any, *inputs: Any, **settings: Any) -> Predictions:
     """Run the model on arrays, on image, array or table files, and on folders of images."""
-    _, trained, recipe, hardware = _open(model, settings)
+    source, recipe, hardware = open_source(model, settings)
+    trained = checked(sources.load_model(source, loss=recipe.loss))
     names, x = samples.read_samples(inputs, recipe, trained)
     with _inference(trained, recipe, hardware) as inference:
-        outputs = inference.outputs(x)
-    scores, classes = None, trained.classes
-    if classes or trained.graph.loss != "squared":
-        scores = LOSSES[trained.graph.loss].scores(outputs)
+        outputs = trained.in_own_unit(inference.outputs(x))
+    loss, scores, classes = LOSSES[trained.graph.loss], None, trained.classes
+    if trained.multi_label:
+        scores, classes = loss.each(outputs), trained.target_names
+    elif classes or trained.graph.loss != "squared":
+        scores = loss.scores(outputs)
+    if scores is not None:
         classes = classes or tuple(map(str, range(scores.shape[1])))
-    return Predictions(names, outputs, scores, classes, inference.saturations)
+    return Predictions(
+        names,
+        outputs.reshape(len(outputs), *trained.output_shape),
+        scores,
+        classes,
+        inference.saturations,
+        trained.multi_label,
+        trained.loss_is_open,
+    )
 
 
-def _open(source: Any, settings: dict[str, Any]) -> tuple[Run | None, Model, Recipe, Hardware]:
-    """A run brings its own word width, seed and label as the defaults."""
+def open_source(source: Any, settings: dict[str, Any]) -> tuple[Any, Recipe, Hardware]:
+    """The model's source, read if it is a file, and the options to use it with.
+
+    A run or an export brings its own word width as the default, and a run its seed.
+    """
     given, hardware = options.split(settings)
-    if isinstance(source, str | os.PathLike) and Run.is_file(source):
-        source = Run.load(source)
-    run = source if isinstance(source, Run) else None
-    model = sources.load_model(source, loss=given.get("loss"))
+    source = preparation.opened(source)
+    if isinstance(source, Run):
+        given = {"seed": source.recipe.seed, "bits": source.recipe.bits, **given}
+    elif not sources.sizes_itself(source):
+        source = sources.load_model(source, loss=given.get("loss"))
+        given = {"bits": source.bits, **given} if source.bits else given
+    if given.get("bits") == "float" and "backend" not in settings:
+        hardware = dataclasses.replace(hardware, backend="ref")
+    return source, Recipe(**given), hardware
+
+
+def checked(model: Model) -> Model:
+    """The model, if it has all its weights."""
     if missing := [name for name in model.graph.parameters if name not in model.weights]:
         raise FtrainError(f"{model.name} has no weights for {missing[0]}; train it first")
-    if run:
-        given = {"seed": run.recipe.seed, "bits": run.recipe.bits, **given}
-        if given["bits"] == "float" and "backend" not in settings:
-            hardware = dataclasses.replace(hardware, backend="ref")
-    return run, model, Recipe(**given), hardware
+    return model
 
 
 @contextmanager

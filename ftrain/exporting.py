@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from ftrain import files, sources
+from ftrain import files, preparation, sources
 from ftrain.errors import FtrainError
 from ftrain.files import PathLike
 from ftrain.onnx import metadata, rewriter, writer
@@ -16,9 +16,11 @@ def export(model: Any, out: PathLike, *, force: bool = False) -> dict[str, Any]:
     metadata holds the same `preprocess`, `classes` and `loss`, as JSON under `ftrain.` keys.
     """
     files.refuse_to_overwrite(out, force)
-    loaded = sources.load_model(model)
+    source = preparation.opened(model)
+    loaded = sources.load_model(source)
     if loaded.graph.parameters.keys() - loaded.weights.keys():
         raise FtrainError(f"{loaded.name} has no weights yet; train it, and export the run")
+    preparation.recall_samples(source, loaded)
     proto = rewriter.rewrite(loaded) if loaded.origin else writer.write(loaded)
     facts = metadata.write(proto, loaded)
     files.write_atomically(out, proto.SerializeToString())

@@ -4,6 +4,8 @@ import dataclasses
 import logging
 from fnmatch import fnmatchcase
 
+import numpy as np
+
 from ftrain import ops
 from ftrain.errors import FtrainError
 from ftrain.graph import INPUT, Graph, Layer
@@ -16,7 +18,8 @@ _NAMES_IN_MESSAGE = 30
 
 
 def with_loss(model: Model, loss: str) -> Model:
-    return dataclasses.replace(model, graph=model.graph.with_layers(model.graph.layers, loss))
+    graph = model.graph.with_layers(model.graph.layers, loss)
+    return dataclasses.replace(model, graph=graph, loss_is_open=False)
 
 
 def with_new_head(model: Model, outputs: int) -> Model:
@@ -25,15 +28,16 @@ def with_new_head(model: Model, outputs: int) -> Model:
     A batch norm behind that layer has statistics for the old classes, and goes with it.
     """
     graph = model.graph
-    head, *tail = _head_and_tail(graph)
-    size = {"features" if isinstance(head.op, ops.Dense) else "channels": outputs}
+    head, *tail = _replaceable_head(graph, "--classes replaces")
     layers = [layer for layer in graph.layers if layer not in (head, *tail)]
-    layers.append(Layer(head.name, dataclasses.replace(head.op, **size), head.inputs))
+    layers.append(_resized(head, outputs))
     removed = [layer.name for layer in tail if isinstance(layer.op, ops.ScaleShift | ops.BatchNorm)]
     for layer in tail:
         if layer.name not in removed:
             layers.append(Layer(layer.name, layer.op, (layers[-1].name,)))
-    new = graph.with_layers(layers, "sigmoid" if (outputs, graph.loss) == (1, "softmax") else None)
+    had_classes = not (model.target_names or model.target_scale or model.multi_label)
+    loss = graph.loss if had_classes else "softmax"
+    new = graph.with_layers(layers, "sigmoid" if (outputs, loss) == (1, "softmax") else loss)
     new.frozen -= {f"{head.name}.weight", f"{head.name}.bias"}
     if new.output_count != outputs:
         raise FtrainError(
@@ -50,11 +54,45 @@ def with_new_head(model: Model, outputs: int) -> Model:
         tops={},
         offsets={},
         classes=(),
+        target_names=(),
+        target_scale=None,
+        multi_label=False,
+        loss_is_open=True,
     )
 
 
-def _head_and_tail(graph: Graph) -> list[Layer]:
-    """The last dense layer or convolution, and the layers from there to the output."""
+def with_more_classes(model: Model, names: tuple[str, ...]) -> Model:
+    """The model with an output for each new class after those that it has, which stay as they are.
+
+    A new output starts as the mean of the others, so no sample changes its class.
+    """
+    graph, classes = model.graph, (*model.classes, *names)
+    head = _replaceable_head(graph, f"the new class {names[0]!r} needs")[0]
+    was_binary = graph.output_count == 1
+    new = graph.with_layers(
+        [_resized(head, len(classes)) if layer is head else layer for layer in graph.layers],
+        "softmax" if was_binary and graph.loss == "sigmoid" else None,
+    )
+    if new.output_count != len(classes):
+        raise FtrainError(f"{head.name} cannot gain an output for the new class {names[0]!r}")
+    weights = dict(model.weights)
+    grown = [name for name in weights if new.parameters[name] != graph.parameters[name]]
+    for name in grown:
+        mean = weights[name].mean(axis=0, keepdims=True)
+        added = mean.repeat(len(classes) - len(weights[name]), axis=0)
+        weights[name] = np.concatenate([weights[name], added])
+    if was_binary:  # its one output was the second class's lead over the first
+        last = [name for name in new.parameters if name in grown and name.endswith(".weight")][-1]
+        shares = np.array([-0.5, 0.5] + [0] * len(names), np.float32)
+        for name in {last, last.removesuffix("weight") + "bias"}.intersection(weights):
+            weights[name] = np.ascontiguousarray((weights[name].T * shares).T)
+    return dataclasses.replace(
+        model, graph=new, weights=weights, classes=classes, tops={}, offsets={}
+    )
+
+
+def head_and_tail(graph: Graph) -> list[Layer]:
+    """The last dense layer or convolution, and the layers after it. Empty if a join comes later."""
     layers = {layer.name: layer for layer in graph.layers}
     chain: list[Layer] = []
     name = graph.output
@@ -63,7 +101,19 @@ def _head_and_tail(graph: Graph) -> list[Layer]:
         if isinstance(layers[name].op, ops.Dense | ops.Conv):
             return chain[::-1]
         (name,) = layers[name].inputs
-    raise FtrainError(f"--classes replaces a last dense layer or convolution; none follows {name}")
+    return []
+
+
+def _replaceable_head(graph: Graph, purpose: str) -> list[Layer]:
+    if chain := head_and_tail(graph):
+        return chain
+    join = next((layer.name for layer in graph.layers[::-1] if len(layer.inputs) > 1), INPUT)
+    raise FtrainError(f"{purpose} a last dense layer or convolution; none follows {join}")
+
+
+def _resized(head: Layer, outputs: int) -> Layer:
+    size = {"features" if isinstance(head.op, ops.Dense) else "channels": outputs}
+    return Layer(head.name, dataclasses.replace(head.op, **size), head.inputs)
 
 
 def frozen_parameters(graph: Graph, recipe: Recipe) -> set[str]:

@@ -26,8 +26,13 @@ class Loss(ABC):
         """The device returns prediction minus target; times this, it is the loss's gradient."""
 
     @abstractmethod
+    def each(self, outputs: np.ndarray) -> np.ndarray:
+        """What each output says of its target: a probability, unless the loss is squared error."""
+
     def scores(self, outputs: np.ndarray) -> np.ndarray:
-        """A score for each class: its probability, unless the loss is squared error."""
+        """A score for each class. One output stands for two classes."""
+        scores = self.each(outputs)
+        return np.hstack([1 - scores, scores]) if scores.shape[1] == 1 else scores
 
 
 class SoftmaxCrossEntropy(Loss):
@@ -38,9 +43,11 @@ class SoftmaxCrossEntropy(Loss):
     def gradient_factor(self, outputs: int) -> float:
         return 1.0
 
-    def scores(self, outputs: np.ndarray) -> np.ndarray:
+    def each(self, outputs: np.ndarray) -> np.ndarray:
         powers = np.exp(outputs - outputs.max(axis=1, keepdims=True))
         return powers / powers.sum(axis=1, keepdims=True)
+
+    scores = each
 
 
 class SigmoidCrossEntropy(Loss):
@@ -50,8 +57,8 @@ class SigmoidCrossEntropy(Loss):
     def gradient_factor(self, outputs: int) -> float:
         return 1 / outputs
 
-    def scores(self, outputs: np.ndarray) -> np.ndarray:
-        return _with_both_classes(np.exp(-np.logaddexp(0, -outputs)))
+    def each(self, outputs: np.ndarray) -> np.ndarray:
+        return np.exp(-np.logaddexp(0, -outputs))
 
 
 class SquaredError(Loss):
@@ -61,12 +68,8 @@ class SquaredError(Loss):
     def gradient_factor(self, outputs: int) -> float:
         return 2 / outputs
 
-    def scores(self, outputs: np.ndarray) -> np.ndarray:
-        return _with_both_classes(outputs)
-
-
-def _with_both_classes(scores: np.ndarray) -> np.ndarray:
-    return np.hstack([1 - scores, scores]) if scores.shape[1] == 1 else scores
+    def each(self, outputs: np.ndarray) -> np.ndarray:
+        return outputs
 
 
 LOSSES: dict[str, Loss] = {

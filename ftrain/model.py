@@ -42,6 +42,7 @@ class Model:
     target_names: tuple[str, ...] = ()  # of the outputs, where they are no classes
     multi_label: bool = False  # each output says whether its label applies
     declared_input: DeclaredInput | None = None  # by the file or module that it came from
+    declared_output: tuple[int, ...] | None = None  # the shape of one sample's output there
     loss_is_open: bool = False  # nobody chose its loss, so the labels will
     seen: Seen | None = None  # None where nothing is known of its training samples
     warning: str = ""  # why its answers are not to be trusted
@@ -52,6 +53,14 @@ class Model:
         for name in self.graph.parameters:
             digest.update(np.ascontiguousarray(self.weights[name], "<f4").data)
         return digest.hexdigest()
+
+    @property
+    def output_shape(self) -> tuple[int, ...]:
+        """Of one sample, as the model's author wrote it."""
+        declared, shape = self.declared_output, self.graph.shapes[self.graph.output]
+        if declared is not None and math.prod(declared) == self.graph.output_count:
+            return declared
+        return shape[:1] if shape[1:] == (1, 1) else shape
 
     def targets(self, labels: np.ndarray) -> np.ndarray:
         """What the loss compares the outputs with: float64, a row for each sample."""

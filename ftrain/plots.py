@@ -93,22 +93,22 @@ def plot_confusion(evaluation: Evaluation) -> Figure:
 
 def plot_mistakes(evaluation: Evaluation, images: np.ndarray, count: int = 16) -> Figure:
     """The samples whose true class got the lowest score. `images` are those that were evaluated."""
-    if evaluation.accuracy is None:
+    labels, guesses, confidence = evaluation.labels, evaluation.predicted, evaluation.confidence
+    if guesses is None or confidence is None or evaluation.true_scores is None:
         raise FtrainError("this evaluation has no classes to mistake")
     if images.ndim != 4 or len(images) != evaluation.samples or images.shape[1] not in (1, 3):
         raise FtrainError(
             f"give the {evaluation.samples} images that were evaluated, as in a data set's test.x"
         )
-    scores, labels = evaluation.scores, evaluation.labels
-    worst = np.argsort(scores[np.arange(len(labels)), labels], kind="stable")[: max(count, 1)]
+    worst = np.argsort(evaluation.true_scores, kind="stable")[: max(count, 1)]
     rows = -(-len(worst) // _MISTAKES_A_ROW)
     figure = new_figure(9, 1.5 * rows)
-    names = evaluation.classes or range(scores.shape[1])
+    names = evaluation.classes or range(len(evaluation.by_output["samples"]))
     for place, sample in enumerate(worst, 1):
         axes = figure.add_subplot(rows, _MISTAKES_A_ROW, place)
-        image, guess = images[sample].transpose(1, 2, 0), scores[sample].argmax()
+        image, guess = images[sample].transpose(1, 2, 0), guesses[sample]
         axes.imshow((image - image.min()) / (np.ptp(image) or 1), cmap="gray_r")
-        title = f"true {names[labels[sample]]}\nsaid {names[guess]} ({scores[sample, guess]:.0%})"
+        title = f"true {names[labels[sample]]}\nsaid {names[guess]} ({confidence[sample]:.0%})"
         axes.set_title(title, size=9, parse_math=False)
         axes.set(xticks=[], yticks=[])
     return figure
@@ -134,6 +134,9 @@ def run_as_html(run: Run) -> str:
         "Steps": f"{run.steps:,}",
         "Test accuracy": "none" if accuracy is None else f"{accuracy:.2%} (measured)",
     }
+    if (rmse := run.report.get("test_rmse")) is not None:
+        del facts["Test accuracy"]
+        facts["Test RMSE"] = f"{rmse:.6g} (measured)"
     rows = "".join(f"<tr><th>{k}</th><td>{html.escape(v)}</td></tr>" for k, v in facts.items())
     picture = base64.b64encode(_rendered(plot(run), "png", dpi=80)).decode()
     return (

@@ -82,6 +82,13 @@ class Run:
                 )
         return frame
 
+    def load_into(self, module: Any) -> Any:
+        """Copy the weights and running statistics into the module that was trained. Returns it."""
+        from ftrain import quantities, state_dicts
+
+        state_dicts.load_into(quantities.in_own_unit(self.model), module)
+        return module
+
     def save(self, path: PathLike, force: bool = False) -> None:
         from ftrain import files, runfile
 

@@ -3,6 +3,7 @@
 import dataclasses
 import io
 import json
+import logging
 import math
 from collections.abc import Mapping
 from pathlib import Path
@@ -11,7 +12,7 @@ from typing import Any
 import h5py
 import numpy as np
 
-from ftrain import recipes, records
+from ftrain import ops, recipes, records
 from ftrain.datasets.preprocess import Preprocess
 from ftrain.errors import FtrainError
 from ftrain.files import PathLike, write_atomically
@@ -21,6 +22,8 @@ from ftrain.optimisers import OPTIMISERS
 from ftrain.options import Recipe
 from ftrain.run import EPOCH_SERIES, Progress, Run
 from ftrain.seen import Seen
+
+log = logging.getLogger(__name__)
 
 FORMAT_VERSION = 2
 _MAX_BYTES = 1 << 34
@@ -49,6 +52,7 @@ class _Record:
     target_scale: TargetScale | None
     target_names: tuple[str, ...]
     multi_label: bool
+    output_shape: tuple[int, ...] | None
     distinctive_samples: bool
 
 
@@ -56,12 +60,13 @@ def _from_format_1(record: dict[str, Any]) -> dict[str, Any]:
     """The same run in format 2: what that added is set to what format 1 always did."""
     return {
         **record,
-        "recipe": {**getattr(recipes, "FORMAT_1", {}), **record["recipe"]},
+        "recipe": {**recipes.FORMAT_1, **record["recipe"]},
         "offsets": {},
         "recent_offsets": {},
         "target_scale": None,
         "target_names": [],
         "multi_label": False,
+        "output_shape": None,
         "distinctive_samples": False,
     }
 
@@ -88,6 +93,7 @@ def write(run: Run, path: PathLike) -> None:
         model.target_scale,
         model.target_names,
         model.multi_label,
+        model.declared_output,
         bool(model.seen and model.seen.distinctive),
     )
     # HDF5 does not survive a failed write, so it only ever writes to memory.
@@ -126,11 +132,14 @@ def read(path: PathLike) -> Run:
                 raise FtrainError("it is HDF5, but no ftrain run file")
             if version not in (1, FORMAT_VERSION):
                 raise FtrainError(f"its format {version} needs a newer ftrain")
-            return _read_run(file, version)
+            run = _read_run(file, version)
     except FtrainError as error:
         raise FtrainError(f"{path}: {error}") from None
     except _DAMAGED as error:
         raise FtrainError(f"{path} is damaged, or is no run file ({error})") from None
+    if run.model.warning:
+        log.warning("%s: %s.", path, run.model.warning)
+    return run
 
 
 def _read_run(file: h5py.File, version: int) -> Run:
@@ -152,7 +161,10 @@ def _read_run(file: h5py.File, version: int) -> Run:
         target_scale=record.target_scale,
         target_names=record.target_names,
         multi_label=record.multi_label,
+        declared_output=record.output_shape,
     )
+    if cause := record.report.get("diverged"):
+        model.warning = f"its training diverged ({cause}), and it holds the checkpoint before that"
     if "seen" in file:
         trained, validated = (_array(file["seen"][name]) for name in ("trained", "validated"))
         model.seen = Seen(trained, validated, record.distinctive_samples)
@@ -180,7 +192,7 @@ def _check(record: _Record) -> None:
     if INPUT not in record.tops:
         raise ValueError("its exponents lack the input's")
     for field in dataclasses.fields(Recipe):
-        needed = field.default is not None or field.name in ("epochs", "lr")
+        needed = field.default is not None or field.name in recipes.CHOSEN
         if needed and record.recipe.get(field.name, field.default) is None:
             raise ValueError(f"its options lack {field.name}")
     data, report = record.data, record.report
@@ -204,6 +216,7 @@ def _optimiser(group: h5py.Group, graph: Graph, recipe: Recipe) -> dict[str, np.
         f"{name}.{slot}": math.prod(shape)
         for name, shape in graph.parameters.items()
         for slot in OPTIMISERS[recipe.optimizer].slots
+        if name.rpartition(".")[2] not in ops.STATISTICS
     }
     if strays := sizes.keys() ^ set(group):
         raise ValueError(f"the arrays of {recipe.optimizer} differ in {min(strays)!r:.80}")

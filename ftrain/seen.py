@@ -19,7 +19,7 @@ _SURVEYED_SAMPLES, _SURVEYED_FEATURES = 2048, 512
 # Samples are distinctive if a new one equals an old one by chance less often than this,
 _CHANCE = 0.05
 # and they have fewer copies than this on average.
-_COPIES = 5
+_COPIES = 10
 # Data that holds this share of a model's samples is a version of its training data.
 _NEARLY_ALL = 0.95
 
@@ -58,7 +58,7 @@ class Seen:
             return np.zeros(len(prints), bool)
         # What is left may have come back under another label.
         left = known[~_paired(known, prints[found])]
-        found[~found] = _paired(prints[~found] >> _LABEL_BITS, left >> _LABEL_BITS)
+        found[~found] = _paired(values_of(prints[~found]), values_of(left))
         return found
 
     def extended(self, trained: np.ndarray, validated: np.ndarray, distinctive: bool) -> "Seen":
@@ -85,14 +85,19 @@ def fingerprints(split: Split, classes: tuple[str, ...], preprocess: Preprocess)
     return prints << _LABEL_BITS | labels >> (np.uint64(64) - _LABEL_BITS)
 
 
+def values_of(prints: np.ndarray) -> np.ndarray:
+    """The part of each fingerprint that the label has no share in."""
+    return prints >> _LABEL_BITS
+
+
 def twins(prints: np.ndarray, others: np.ndarray) -> np.ndarray:
     """A mask of the samples whose values occur among `others`, under any label."""
-    return np.isin(prints >> _LABEL_BITS, others >> _LABEL_BITS)
+    return np.isin(values_of(prints), values_of(others))
 
 
 def are_distinctive(x: np.ndarray, prints: np.ndarray) -> bool:
     """Whether two of these samples with equal values are copies of one case."""
-    if len(x) < 2 or len(np.unique(prints >> _LABEL_BITS)) * _COPIES <= len(x):
+    if len(x) < 2 or len(np.unique(values_of(prints))) * _COPIES <= len(x):
         return False
     rows = x[:: -(-len(x) // _SURVEYED_SAMPLES)]
     rows = rows.reshape(len(rows), -1)

@@ -1,4 +1,4 @@
-"""Show a model's accuracy, loss and confusion matrix."""
+"""Show a model's scores on samples that it was not trained on."""
 
 import argparse
 
@@ -10,29 +10,48 @@ _MOST_CLASSES_SHOWN = 30
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_model(parser)
     add_data(parser, "a run's own data, or the shipped sample of MNIST")
-    add_options(parser, "data", "label mean std batch_size loss")
+    add_options(parser, "data", "label mean std image_size batch_size loss")
     add_options(parser, "hardware", "backend bits device target multipliers lanes strategy board")
 
 
 def run(arguments: argparse.Namespace) -> Result:
+    from ftrain import scoring
     from ftrain.evaluation import evaluate
 
     score = evaluate(arguments.model, arguments.data, **given_options(arguments))
     confusion = None if score.confusion is None else score.confusion.tolist()
+    by_output = {name: values.tolist() for name, values in score.by_output.items()}
     facts = {
-        "accuracy": score.accuracy,
-        "loss": score.loss,
+        **score.figures,
         "samples": score.samples,
+        "held_out": score.held_out,
+        "left_out": score.left_out,
         "saturations": score.saturations,
         "classes": score.classes,
+        "targets": score.targets,
         "confusion": confusion,
+        "by_output": by_output,
         "basis": "measured",
     }
-    accuracy = "" if score.accuracy is None else f"Accuracy {score.accuracy:.2%}. "
-    lines = [f"{accuracy}Loss {score.loss:.4f}. Measured on {score.samples:,} samples."]
+    figures = scoring.describe(score.figures)
+    lines = [
+        f"{figures[0].upper()}{figures[1:]}.",
+        f"Measured on {scoring.describe_samples(score.samples, score.seen)}.",
+    ]
+    if score.left_out:
+        lines[-1] += f" Left out: {score.left_out:,} that the model was trained or validated on."
+    if score.missed_class:
+        lines.append(f"{scoring.describe_missed(score.missed_class)}.")
     if score.saturations:
         lines.append(f"{score.saturations:,} values saturated.")
+    outputs = list(zip(*by_output.values(), strict=True))
     if confusion and len(confusion) <= _MOST_CLASSES_SHOWN:
         rows = [[name, *counts] for name, counts in zip(score.classes, confusion, strict=True)]
         lines += ["", table(["true \\ predicted", *score.classes], rows)]
+    elif not score.classes and 1 < len(outputs) <= _MOST_CLASSES_SHOWN:
+        rows = [
+            [name, *(value if isinstance(value, int) else f"{value:.4g}" for value in values)]
+            for name, values in zip(score.targets or range(len(outputs)), outputs, strict=True)
+        ]
+        lines += ["", table(["output", *by_output], rows)]
     return Result(facts, "\n".join(lines))

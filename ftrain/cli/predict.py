@@ -1,16 +1,18 @@
-"""Show the class and its probability for images, arrays or a table's rows."""
+"""Show the class, labels or quantity for images, arrays or a table's rows."""
 
 import argparse
 from typing import Any
 
 from ftrain.cli._shared import Result, add_model, add_options, given_options, table
 
+_MOST_OUTPUTS_SHOWN = 8
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_model(parser)
     text = "an image, a folder of images, a table, or a .npy or .npz file"
     parser.add_argument("inputs", nargs="+", metavar="INPUT", help=text)
-    add_options(parser, "data", "mean std batch_size")
+    add_options(parser, "data", "mean std image_size batch_size")
     add_options(parser, "hardware", "backend bits device target multipliers lanes strategy board")
 
 
@@ -22,14 +24,21 @@ def run(arguments: argparse.Namespace) -> Result:
         {"input": name, "outputs": outputs}
         for name, outputs in zip(found.inputs, found.outputs.tolist(), strict=True)
     ]
-    if found.scores is None:
-        rows = [[s["input"], " ".join(f"{value:.6g}" for value in s["outputs"])] for s in samples]
-        text = table(["input", "value"], rows)
-    else:
+    columns: dict[str, list[str]] = {"input": found.inputs}
+    if found.scores is not None and found.multi_label:
+        for sample, labels, scores in zip(samples, found.labels, found.scores, strict=True):
+            probabilities = dict(zip(found.classes, scores.tolist(), strict=True))
+            sample.update({"labels": labels, "probabilities": probabilities})
+        columns["labels"] = [", ".join(sample["labels"]) for sample in samples]
+    elif found.scores is not None:
         for sample, label, scores in zip(samples, found.labels, found.scores, strict=True):
             sample.update({"class": label, "probability": float(scores.max())})
-        rows = [[s["input"], s["class"], f"{s['probability']:.4f}"] for s in samples]
-        text = table(["input", "class", "probability"], rows)
+        columns["class"] = [sample["class"] for sample in samples]
+        columns["probability"] = [f"{sample['probability']:.4f}" for sample in samples]
+    rows = found.outputs.reshape(len(samples), -1)
+    if found.scores is None or (found.is_guess and rows.shape[1] <= _MOST_OUTPUTS_SHOWN):
+        columns["value"] = [" ".join(f"{value:.6g}" for value in row) for row in rows]
+    text = table(list(columns), list(zip(*columns.values(), strict=True)))
     if found.saturations:
         text += f"\n{found.saturations:,} values saturated."
     return Result({"predictions": samples, "saturations": found.saturations}, text)

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from ftrain.controllers.data import DataController
-from ftrain.datasets.dataset import Reading
-from ftrain.datasets.inputs import read_inputs
 from ftrain.deployment.netlist import LANE_BITS
 from ftrain.graph import INPUT
 from ftrain.model import Model
 from ftrain.numbers import Format
+from ftrain.options import Recipe
+from ftrain.samples import read_samples
 from ftrain.synthesis import Project
 
 
@@ -41,14 +41,13 @@ class Core:
         """The words of `s_axis_tdata` for whatever `predict` takes, a row for each sample."""
         model = self.model
         assert model.preprocess
-        reading = Reading(shape=model.graph.input_shape, columns=model.preprocess.columns)
+        x = read_samples([samples], Recipe(), model)[1]
         data = DataController(model.preprocess, Format(self.bits), model.tops[INPUT])
-        words = [data.minibatch(x).words for _, x in read_inputs(samples, reading, [])]
-        return np.concatenate(words).reshape(-1, words[0][0].size)
+        return data.minibatch(x).words.reshape(len(x), -1)
 
     def decode(self, words: np.ndarray) -> np.ndarray:
-        """The network's outputs from the words of `m_axis_tdata`."""
-        return np.ldexp(np.asarray(words, np.float64), self.output_exponent)
+        """The network's outputs from the words of `m_axis_tdata`, a quantity in its own unit."""
+        return self.model.in_own_unit(np.ldexp(np.asarray(words, np.float64), self.output_exponent))
 
     @property
     def project(self) -> Project:
@@ -70,16 +69,23 @@ class Core:
             "preprocess": dataclasses.asdict(model.preprocess),
             "loss": model.graph.loss,
             "classes": model.classes,
+            "targets": model.target_names,
+            "multi_label": model.multi_label,
+            "target_scale": model.target_scale and dataclasses.asdict(model.target_scale),
             "basis": {"latency_cycles": "modelled; the test bench checks it"},
         }
 
     def __str__(self) -> str:
         pace = "clock" if self.interval == 1 else f"{self.interval} clocks"
+        unit = ""
+        if scale := self.model.target_scale:
+            std, mean = (" ".join(f"{v:.9g}" for v in part) for part in (scale.std, scale.mean))
+            unit = f"The quantity is the output times ({std}), plus ({mean})\n"
         return (
             f"{self.top}: one result every {pace}, {self.latency_cycles} clocks after its sample\n"
             f"{self.multipliers:,} multipliers, {self.adders:,} adders, {self.tables:,} tables\n"
             f"Words of {self.bits} bits: inputs in units of 2^{self.input_exponent} after "
-            f"preprocessing, outputs in units of 2^{self.output_exponent}\n"
+            f"preprocessing, outputs in units of 2^{self.output_exponent}\n{unit}"
             f"Sources: {' '.join(self.sources)}\nTest bench: {self.testbench}\n"
             f"Graph: {self.graph} {self.dot}"
         )

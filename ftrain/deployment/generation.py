@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ftrain import evaluation, outputs
+from ftrain import evaluation, outputs, sources
 from ftrain.deployment import drawing, limits, samples
 from ftrain.deployment.circuit import build_circuit
 from ftrain.deployment.core import Core
@@ -48,7 +48,8 @@ def deploy(
 
     limits.check_options(interval, multipliers)
     settings = {"bits": bits, "mean": mean, "std": std, "label": label}
-    _, trained, recipe, _ = evaluation._open(model, settings)
+    source, recipe, _ = evaluation.open_source(model, settings)
+    trained = evaluation.checked(sources.load_model(source))
     words = word_format(recipe.bits)
     if not words:
         raise FtrainError("a core computes in integers; choose their width with --bits, such as 12")
@@ -57,16 +58,16 @@ def deploy(
     bench = f"{top}_tb.{suffix}"
     outputs.claim(out, (f"{top}.{suffix}", bench, _GRAPH, _DOT, _MANIFEST), force)
 
-    x = samples.read_samples(data, trained, recipe)
+    trained, x = samples.read_samples(data, trained, recipe)
     samples.calibrate(trained, words, x, recipe.seed)
     network = freeze(trained, words)
     circuit = build_circuit(network, int(interval), multipliers)
-    sources = emit_block(instantiate, dataclasses.asdict(circuit.netlist), hdl=hdl, top=top)
+    texts = emit_block(instantiate, dataclasses.asdict(circuit.netlist), hdl=hdl, top=top)
     core = Core(
         model=trained,
         top=top,
         hdl=hdl,
-        sources=[str(Path(out, name)) for name in sources],
+        sources=[str(Path(out, name)) for name in texts],
         testbench=str(Path(out, bench)),
         graph=str(Path(out, _GRAPH)),
         dot=str(Path(out, _DOT)),
@@ -79,7 +80,7 @@ def deploy(
     )
     description = drawing.describe(trained.graph, network, circuit)
     files = {
-        **sources,
+        **texts,
         bench: render_bench(core, *samples.bench_vectors(trained, network, x, recipe.seed)),
         _GRAPH: json.dumps(description, indent=2) + "\n",
         _DOT: drawing.as_dot(description),

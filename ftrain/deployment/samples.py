@@ -12,8 +12,6 @@ from ftrain import matching, samples, seeds
 from ftrain.backends.ref import RefBackend
 from ftrain.controllers.data import DataController
 from ftrain.controllers.module import ModuleController
-from ftrain.datasets.dataset import Reading
-from ftrain.datasets.inputs import read_inputs
 from ftrain.datasets.preprocess import Preprocess
 from ftrain.deployment.frozen import Frozen
 from ftrain.deployment.netlist import LANE_BITS
@@ -30,17 +28,17 @@ _BENCH_SAMPLES, _BENCH_WORDS = 1024, 1 << 16
 _RANDOM_SAMPLES = 96
 
 
-def read_samples(data: Any, model: Model, recipe: Recipe) -> np.ndarray | None:
-    """The raw samples of a data set, or of an array without labels. Settles the preprocessing."""
-    is_path = isinstance(data, str | os.PathLike)
-    if data is None or isinstance(data, np.ndarray) or (is_path and str(data).endswith(".npy")):
+def read_samples(data: Any, model: Model, recipe: Recipe) -> tuple[Model, np.ndarray | None]:
+    """The model with its preprocessing settled, and the samples of a data set or a bare array."""
+    if data is None:
         model.use((model.preprocess or Preprocess()).overridden(recipe.mean, recipe.std))
-        reading = Reading(shape=model.graph.input_shape)
-        return None if data is None else next(read_inputs(data, reading, []))[1]
-    dataset = matching.fit(samples.read_data(data, recipe, model), model)
-    notes = dataset.notes if dataset.own_split else dataset.notes[:-1]  # nothing is held out here
-    matching.adopt(model, dataclasses.replace(dataset, notes=notes), recipe)
-    return np.concatenate([dataset.train.x, dataset.test.x])
+        return model, None
+    is_path = isinstance(data, str | os.PathLike)
+    if isinstance(data, np.ndarray) or (is_path and str(data).endswith(".npy")):
+        return model, samples.read_samples([data], recipe, model)[1]
+    model, dataset = matching.fit(samples.read_data(data, recipe, model), model, recipe)
+    matching.announce(model, dataset)
+    return model, np.concatenate([dataset.train.x, dataset.test.x])
 
 
 def calibrate(model: Model, words: Format, x: np.ndarray | None, seed: int) -> None:

@@ -4,6 +4,7 @@ import base64
 import dataclasses
 import hashlib
 import json
+import logging
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,10 +14,12 @@ from onnx import helper, numpy_helper
 
 from ftrain import records
 from ftrain.datasets.preprocess import Preprocess
-from ftrain.graph import Graph
 from ftrain.model import Model, TargetScale
 from ftrain.seen import Seen
 
+log = logging.getLogger(__name__)
+
+_KEYS = ("loss", "preprocess", "targets", "multi_label", "warning", "ranges", "seen")
 # The tensors of the two nodes that give a quantity its own unit.
 _SCALED, _CENTRED = "ftrain:scaled", "ftrain:centred"
 _STD, _MEAN = "ftrain:target_std", "ftrain:target_mean"
@@ -29,14 +32,6 @@ class _Ranges:
     sha256: str
     tops: dict[str, int]
     offsets: dict[str, list[int]]
-
-
-@dataclass(frozen=True)
-class _Layers:
-    """The graph that ftrain wrote the nodes with this digest from. An import may fuse them anew."""
-
-    sha256: str
-    graph: dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -62,15 +57,14 @@ def write(proto: onnx.ModelProto, model: Model) -> dict[str, Any]:
     own = {**facts, "bits": model.bits}
     if model.loss_is_open:
         del own["loss"]
-    if not model.origin:
-        own["layers"] = vars(_Layers(_nodes_digest(proto), json.loads(model.graph.to_json())))
     if model.tops:
         own["ranges"] = vars(_Ranges(_digest(model), model.tops, model.offsets))
     if seen := model.seen:
         own["seen"] = vars(
             _Fingerprints(_text(seen.trained), _text(seen.validated), seen.distinctive)
         )
-    metadata = {e.key: e.value for e in proto.metadata_props if not e.key.startswith("ftrain.")}
+    stale = {f"ftrain.{key}" for key in _KEYS}  # of the export that the model was read from
+    metadata = {e.key: e.value for e in proto.metadata_props if e.key not in stale}
     metadata.update({f"ftrain.{key}": json.dumps(value) for key, value in own.items()})
     helper.set_model_props(proto, metadata)
     if model.target_scale:
@@ -87,6 +81,8 @@ def read(
     model.target_names = _entry(proto, "targets", tuple[str, ...]) or ()
     model.multi_label = bool(_entry(proto, "multi_label", bool))
     model.warning = _entry(proto, "warning", str) or ""
+    if model.warning:
+        log.warning("%s: %s.", model.name, model.warning)
     model.bits = _entry(proto, "bits", int | str)
     model.target_scale = scale
     if seen := _entry(proto, "seen", _Fingerprints):
@@ -98,18 +94,7 @@ def read(
 
 
 def restore_ranges(proto: onnx.ModelProto, model: Model) -> None:
-    """Give the model the file's own layers and ranges, unless the file was edited since."""
-    layers = _entry(proto, "layers", _Layers)
-    if layers and layers.sha256 == _nodes_digest(proto):
-        graph = Graph.from_json(json.dumps(layers.graph))
-        tensors = {tensor.name: tensor for tensor in proto.graph.initializer}
-        if graph.parameters.keys() <= tensors.keys():
-            model.graph, model.origin = graph.with_layers(graph.layers, model.graph.loss), b""
-            model.weights = {
-                name: numpy_helper.to_array(tensors[name]).reshape(shape).copy()
-                for name, shape in graph.parameters.items()
-            }
-            model.notes = ()
+    """Give the model the file's ranges, unless the file was edited since."""
     ranges = _entry(proto, "ranges", _Ranges)
     if ranges and ranges.sha256 == _digest(model):
         model.tops, model.offsets = ranges.tops, ranges.offsets
@@ -162,13 +147,6 @@ def _digest(model: Model) -> str:
     preprocess = model.preprocess or Preprocess()
     parts = [graph["input_shape"], graph["layers"], preprocess.mean, preprocess.std]
     return hashlib.sha256((json.dumps(parts) + model.weights_sha256).encode()).hexdigest()
-
-
-def _nodes_digest(proto: onnx.ModelProto) -> str:
-    digest = hashlib.sha256()
-    for part in (*proto.graph.input, *proto.graph.node, *proto.graph.initializer):
-        digest.update(part.SerializeToString())
-    return digest.hexdigest()
 
 
 def _text(prints: np.ndarray) -> str:

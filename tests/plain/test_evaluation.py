@@ -71,7 +71,7 @@ def test_data_that_does_not_fit_is_named(run, digits):
     with pytest.raises(FtrainError, match="samples of 1x28x28, but mlp takes 1x8x8"):
         ftrain.evaluate(run, "mnist-sample", **ON_REF)
     more = {**digits, "y_train": np.arange(120) % 6}
-    with pytest.raises(FtrainError, match=r"label '4' .* out of range.*--classes 6"):
-        ftrain.train(run, more, **ON_REF)
+    with pytest.raises(FtrainError, match=r"mlp has no class '4'.* are 0, 1, 2, 3$"):
+        ftrain.evaluate(run, more, **ON_REF)
     with pytest.raises(FtrainError, match="no weights"):
         ftrain.evaluate("lenet5", **ON_REF)
