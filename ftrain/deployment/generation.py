@@ -17,7 +17,7 @@ from ftrain.deployment.netlist import LANE_BITS
 from ftrain.errors import FtrainError
 from ftrain.files import PathLike
 from ftrain.graph import INPUT
-from ftrain.hardware.emit import emit_block
+from ftrain.hardware.emit import check_names, emit_block
 from ftrain.numbers import word_format
 
 TOP = "ftrain_network"
@@ -46,6 +46,7 @@ def deploy(
     """
     from ftrain.modules.pipeline import instantiate
 
+    check_names(hdl, top)
     limits.check_options(interval, multipliers)
     settings = {"bits": bits, "mean": mean, "std": std, "label": label}
     source, recipe, _ = evaluation.open_source(model, settings)
