@@ -4,16 +4,18 @@ The device holds one minibatch at a time, so a data set of any size streams thro
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from ftrain import seeds
+from ftrain import ops, seeds
 from ftrain.backends.base import Backend
-from ftrain.datasets.preprocess import Preprocess
+from ftrain.graph import INPUT
 from ftrain.lowering import Lowered
+from ftrain.model import Model
 from ftrain.numbers import Format, peak
+from ftrain.specs import Tensor
 
 # Passes over this many stay in the CPU's cache.
 _CACHED_VALUES = 1 << 16
@@ -24,6 +26,15 @@ class Minibatch:
     words: np.ndarray  # sample, channel, row, column
     exponent: int
     targets: np.ndarray | None = None  # float64, a row for each sample
+    draw: tuple[int, int] = (0, 0)  # the seed and the step that dropout's masks follow from
+
+    @classmethod
+    def of(cls, values: np.ndarray, words: Format | None) -> "Minibatch":
+        """At the smallest exponent that holds these values."""
+        if not words:
+            return cls(values, 0)
+        exponent = words.exponent_for(peak(values))
+        return cls(words.quantise(values, exponent), exponent)
 
     @property
     def samples(self) -> int:
@@ -41,38 +52,84 @@ class Minibatch:
                 negated = words.quantise(negated, exponent)
             backend.write(lowered.targets, negated.reshape(-1, *lowered.targets.shape))
             exponents[lowered.targets.name] = exponent
+        for mask, op in lowered.masks.items():
+            values, exponents[mask.name] = self._mask(mask, op, lowered.program.words)
+            backend.write(mask, values)
         return exponents
+
+    def _mask(self, mask: Tensor, op: ops.Dropout, words: Format | None) -> tuple[np.ndarray, int]:
+        """Zero for each value that is dropped, and `1 / (1 - p)` for the others."""
+        drawn = (mask.shape[0], 1, 1) if op.by_channel else mask.shape
+        seed, step = self.draw
+        chances = seeds.random_words(seed, mask.name, step, self.samples * math.prod(drawn))
+        kept = chances.reshape(-1, *drawn) >= np.uint16(min(round(op.p * 65536), 65535))
+        scale, exponent = np.array([1 / (1 - op.p) if op.p < 1 else 0], np.float32), 0
+        if words:
+            exponent = words.exponent_for(peak(scale))
+            scale = words.quantise(scale, exponent)
+        return np.broadcast_to(kept * scale[0], (self.samples, *mask.shape)), exponent
 
 
 class DataController:
-    """Turns raw samples into minibatches of words that lie below `2**top`."""
+    """Turns a model's raw samples into minibatches of words that lie below `2**top`.
 
-    def __init__(self, preprocess: Preprocess, words: Format | None, top: int) -> None:
-        self._preprocess = preprocess
+    `offsets` is what each channel adds to that exponent.
+    """
+
+    def __init__(
+        self, model: Model, words: Format | None, top: int = 0, offsets: Sequence[int] = (0,)
+    ) -> None:
+        assert model.preprocess
+        self._preprocess = model.preprocess
         self._words = words
-        self._top = top
-        self._exponent = top - (words.bits - 1) if words else 0
+        self.top = top
+        # What takes each channel from its preprocessed value to the value that is rounded.
+        self.scale, self.shift = np.ldexp(1.0, -np.array(offsets)), np.zeros(1)
+        for layer in model.graph.layers:
+            if isinstance(layer.op, ops.InputScaling):
+                self.shift = self.scale * model.weights.get(f"{layer.name}.bias", 0)
+                self.scale = self.scale * model.weights[f"{layer.name}.weight"]
+        self._is_scaled = bool((self.scale != 1).any() or self.shift.any())
+
+    @classmethod
+    def stored(cls, model: Model, words: Format | None) -> "DataController":
+        """By the input's range that the model has stored."""
+        return cls(model, words, model.tops[INPUT], model.offsets.get(INPUT, (0,)))
+
+    def values(self, x: np.ndarray) -> np.ndarray:
+        """The samples as they are just before they are rounded."""
+        values = self._preprocess.apply(x)
+        if not self._is_scaled:
+            return values
+        return (values * self.scale[:, None, None] + self.shift[:, None, None]).astype(np.float32)
 
     def minibatch(self, x: np.ndarray, targets: np.ndarray | None = None) -> Minibatch:
         if not self._words:
-            return Minibatch(self._preprocess.apply(x), 0, targets)
-        words = np.empty(x.shape, np.int16)
-        for part in ordered_batches(len(x), max(_CACHED_VALUES // math.prod(x.shape[1:]), 1)):
-            words[part] = self._words.quantise(self._preprocess.apply(x[part]), self._exponent)
-        return Minibatch(words, self._exponent, targets)
+            return Minibatch(self.values(x), 0, targets)
+        words, exponent = np.empty(x.shape, np.int16), self.top - (self._words.bits - 1)
+        for part in _cached_parts(x):
+            words[part] = self._words.quantise(self.values(x[part]), exponent)
+        return Minibatch(words, exponent, targets)
+
+    def peaks(self, x: np.ndarray) -> Iterator[np.ndarray]:
+        """The largest magnitude in each channel of each sample, for a few samples at a time."""
+        for part in _cached_parts(x):
+            flat = x[part].reshape(*x[part].shape[:2], -1)
+            extremes = np.stack([flat.min(axis=2), flat.max(axis=2)], axis=2)
+            yield np.abs(self.values(extremes[..., None])).max(axis=(2, 3))
 
     def saturations(self, x: np.ndarray) -> int:
-        """How many of the values in `x` lie beyond the words' reach."""
-        if not self._words or input_top(self._preprocess, x) <= self._top:
-            return 0
-        parts = (self._preprocess.apply(x[part]) for part in ordered_batches(len(x), 256))
-        return sum(int(np.count_nonzero(np.abs(part) >= 2.0**self._top)) for part in parts)
+        """How many of the values in `x` are clipped on their way in."""
+        count, reach = 0, 2.0**self.top
+        if self._words:
+            for part, peaks in zip(_cached_parts(x), self.peaks(x), strict=True):
+                beyond = x[part][peaks.max(axis=1) >= reach]
+                count += int(np.count_nonzero(np.abs(self.values(beyond)) >= reach))
+        return count
 
 
-def input_top(preprocess: Preprocess, x: np.ndarray) -> int:
-    """The power of two that every preprocessed value of `x` lies below."""
-    extremes = np.stack([x.min(axis=(0, 2, 3)), x.max(axis=(0, 2, 3))])
-    return math.frexp(peak(preprocess.apply(extremes[:, :, None, None])))[1]
+def _cached_parts(x: np.ndarray) -> Iterator[slice]:
+    return ordered_batches(len(x), max(_CACHED_VALUES // math.prod(x.shape[1:]), 1))
 
 
 def shuffled_batches(count: int, batch_size: int, seed: int, epoch: int) -> list[np.ndarray]:

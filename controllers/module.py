@@ -1,13 +1,16 @@
 """The module controller: orders the modules, places them, and decides when to reconfigure."""
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from ftrain.backends.base import Backend, Group, Module, Outcome
 from ftrain.specs import Arguments, Program, Spec
+
+# The host's work at the barrier of this name. It gives the arguments for the specs after it.
+Host = Callable[[str], Mapping[str, Arguments]]
 
 
 class ModuleController:
@@ -17,6 +20,7 @@ class ModuleController:
         self.backend = backend
         self.resident = strategy == "resident"
         self.modules: list[Module] = []
+        self.segments: list[list[Module]] = []  # the modules, cut after each barrier
         self._reconfigurations = 0
         self._design: Sequence[Module] | None = None
 
@@ -27,6 +31,8 @@ class ModuleController:
 
     def load(self, program: Program) -> None:
         self.modules = self.backend.allocate(program)
+        spans = segment_spans(self.modules, program)
+        self.segments = [self.modules[span.start : span.stop] for span in spans]
         if self.resident:
             self.prepare(self.modules)
 
@@ -37,12 +43,28 @@ class ModuleController:
             self._design = modules
             self._reconfigurations += 1
 
-    def run(self, arguments: Mapping[str, Arguments], samples: int) -> Outcome:
-        """Run the loaded program once, with no round trip between its modules."""
-        for module in self.modules:
+    def run(
+        self, arguments: Mapping[str, Arguments], samples: int, at_barrier: Host | None = None
+    ) -> Outcome:
+        """Run the loaded program once, with a round trip at each barrier and at no other place."""
+        outcome = self.run_segment(0, arguments, samples)
+        for index, before in enumerate(self.segments[:-1], 1):
+            if at_barrier:
+                arguments = at_barrier(before[-1].specs[-1].name)
+            outcome.extend(self.run_segment(index, arguments, samples))
+        return outcome
+
+    def run_segment(self, index: int, arguments: Mapping[str, Arguments], samples: int) -> Outcome:
+        for module in self.segments[index]:
             self.prepare([module])
             self.backend.run(module, arguments, samples)
         return self.backend.wait()
+
+
+def segment_spans(modules: Sequence[Module], program: Program) -> list[range]:
+    """The numbers of the program's modules, cut after each barrier."""
+    ends = (n for n, module in enumerate(modules, 1) if module.specs[-1].name in program.barriers)
+    return list(itertools.starmap(range, itertools.pairwise(sorted({0, *ends, len(modules)}))))
 
 
 class Stage(NamedTuple):

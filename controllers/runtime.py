@@ -10,11 +10,13 @@ import numpy as np
 from ftrain.backends.base import Outcome
 from ftrain.controllers.data import Minibatch
 from ftrain.controllers.module import ModuleController
-from ftrain.exponents import FloatScaler, History, Scaler, Scaling
+from ftrain.errors import FtrainError
+from ftrain.exponents import HEADROOM_BITS, FloatScaler, History, Scaler, Scaling
 from ftrain.losses import Loss
 from ftrain.lowering import Lowered
 from ftrain.optimisers import Gradient
-from ftrain.specs import Conv
+from ftrain.parameters import DeviceParameters, Offsets
+from ftrain.specs import Arguments, Array, Conv
 from ftrain.weights import MasterWeights
 
 
@@ -44,28 +46,44 @@ class RuntimeController:
         lowered: Lowered,
         weights: MasterWeights,
         counters: Counters | None = None,
+        offsets: Offsets | None = None,
     ) -> None:
         self._modules = modules
         self._backend = modules.backend
-        self._lowered = lowered
+        self.lowered = lowered
+        self.parameters = DeviceParameters(lowered, weights, offsets or {})
         modules.load(lowered.program)
         for spec in lowered.program.specs:
             if isinstance(spec, Conv) and (window := self._backend.window(spec.weight)) is not None:
-                weights.keep_words_in(spec.weight.name, window)
+                self.parameters.holder(spec.weight).keep_words_in(spec.weight.name, window)
         scaler = Scaler if lowered.program.words else FloatScaler
-        self._scaler = scaler(lowered.program, weights, self._backend.write)
+        self._scaler = scaler(lowered, self.parameters, self._backend.write)
         self.counters = counters or Counters()
 
-    def run_exactly(self, batch: Minibatch, history: History) -> Pass:
-        """Replay until nothing overflows; with no history yet, until every exponent is tight."""
-        given = batch.place(self._backend, self._lowered)
+    def run_exactly(
+        self,
+        batch: Minibatch,
+        history: History,
+        guess: Mapping[str, int] | None = None,
+        spare: int = HEADROOM_BITS,
+    ) -> Pass:
+        """Replay until nothing overflows.
+
+        With no history yet, start from `guess`, and go on until all have just `spare` bits spare.
+        """
+        given = batch.place(self._backend, self.lowered)
         tight = not history.tops
-        predicted = history.predict()
+        predicted = dict(guess or {}) if tight else history.predict()
         while True:
             attempt = self._attempt(given, predicted, batch.samples)
-            corrections = self._scaler.corrections(attempt.scaling, attempt.tops, tight)
+            corrections = self._scaler.corrections(attempt.scaling, attempt.tops, tight, spare)
             if not corrections:
                 break
+            if corrections.items() <= predicted.items():
+                raise FtrainError(
+                    f"{next(iter(corrections))} still overflows at the exponent that its own "
+                    "report asked for: the device is faulty; check it with `ftrain verify`"
+                )
             predicted.update(corrections)
             self.counters.replays += 1
         if attempt.outcome.cycles:
@@ -74,25 +92,43 @@ class RuntimeController:
 
     def run_saturating(self, batch: Minibatch, tops: Mapping[str, int]) -> Pass:
         """Run once at stored exponents, so that no sample's result depends on another's."""
-        return self._attempt(batch.place(self._backend, self._lowered), tops, batch.samples)
+        return self._attempt(batch.place(self._backend, self.lowered), tops, batch.samples)
 
     def outputs(self, done: Pass) -> np.ndarray:
         """The model's outputs in float64, a row for each sample."""
-        output = self._lowered.output
+        output = self.lowered.output
         words = self._backend.read(output).reshape(done.samples, -1)
         # In one order on every backend, as the float sums of the loss depend on it.
         return np.ldexp(words.astype(np.float64, order="C"), done.scaling.exponents[output.name])
 
+    def saturations(self, done: Pass) -> int:
+        """The values that an inference pass clipped, other than where that changes nothing."""
+        reports, harmless = done.outcome.reports, self.lowered.ceilings
+        tables = (f"{layer}:values" for layer in self.lowered.steep)
+        predicted = done.scaling.tops
+        return sum(r.saturations for name, r in reports.items() if name not in harmless) + sum(
+            done.tops[name] > predicted[name]
+            for name in tables
+            if name in done.tops.keys() & predicted
+        )
+
     def gradients(self, done: Pass, loss: Loss) -> dict[str, Gradient]:
         """The gradient of the minibatch's mean loss, for each trained parameter."""
-        factor = loss.gradient_factor(self._lowered.output.size) / done.samples
-        exponents = done.scaling.exponents
-        return {
-            name: Gradient(self._backend.read(sums), factor * 2.0 ** exponents[sums.name])
-            for name, sums in self._lowered.sums.items()
-        }
+        factor = loss.gradient_factor(self.lowered.output.size) / done.samples
+        return self.parameters.gradients(self._backend.read, done.scaling.exponents, factor)
 
     def _attempt(self, given: Mapping[str, int], tops: Mapping[str, int], samples: int) -> Pass:
         scaling = self._scaler.scale(given, tops)
-        outcome = self._modules.run(scaling.arguments, samples)
-        return Pass(scaling, outcome, samples, self._scaler.observed_tops(scaling, outcome.reports))
+
+        def at_barrier(name: str) -> Mapping[str, Arguments]:
+            nonlocal scaling
+            spec = self.parameters.at_barrier(name, self._read_sums, scaling.exponents, samples)
+            scaling = self._scaler.rescale(spec)
+            return scaling.arguments
+
+        outcome = self._modules.run(scaling.arguments, samples, at_barrier)
+        observed = self._scaler.observed_tops(scaling, outcome.reports, self._backend.read)
+        return Pass(scaling, outcome, samples, observed)
+
+    def _read_sums(self, sums: Array) -> np.ndarray:
+        return self._backend.read(sums).astype(np.float64).ravel()

@@ -22,6 +22,7 @@ class Piece:
     """A stage as its device sees it. Stages share no tensor, even on one device."""
 
     device: int
+    segment: int  # how many barriers come before it
     specs: tuple[Spec, ...]
     receives: dict[str, Tensor]  # the stage's own copy of each tensor, by its name in the program
     sends: tuple[Handle, ...]
@@ -33,10 +34,14 @@ class Piece:
 
 
 def cut(program: Program, stages: Sequence[Stage]) -> list[Piece]:
-    """What each stage runs, and what crosses its device's link for each microbatch."""
+    """What each stage runs, and what crosses its device's link for each microbatch.
+
+    A barrier cuts a stage in two, as every microbatch must reach it before any goes on.
+    """
     results = {handle.name for handle in program.results}
-    pieces = []
-    for index, (device, specs) in enumerate(stages):
+    parts = [(device, part) for device, specs in stages for part in program.segments(specs)]
+    pieces, segment = [], 0
+    for index, (device, specs) in enumerate(parts):
         names = {spec.name for spec in specs}
         written = {handle.name: handle for spec in specs for handle in spec.outputs}
         receives = {
@@ -51,7 +56,8 @@ def cut(program: Program, stages: Sequence[Stage]) -> list[Piece]:
             if name in results or any(spec.name not in names for spec in program.readers[name])
         )
         own = tuple(_reading_copies(spec, receives) for spec in specs)
-        pieces.append(Piece(device, own, receives, sends))
+        pieces.append(Piece(device, segment, own, receives, sends))
+        segment += specs[-1].name in program.barriers
     return pieces
 
 

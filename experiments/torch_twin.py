@@ -23,8 +23,11 @@ class Twin(nn.Module):
     def __init__(self, graph: Graph, weights: dict[str, np.ndarray]) -> None:
         super().__init__()
         self.graph = graph
-        self.named = {name: nn.Parameter(torch.tensor(weights[name])) for name in graph.parameters}
+        stored = {name: torch.tensor(weights[name]) for name in graph.parameters}
+        self.statistics = {n: v for n, v in stored.items() if n.endswith(ops.STATISTICS)}
+        self.named = {n: nn.Parameter(v) for n, v in stored.items() if n not in self.statistics}
         self.registered = nn.ParameterList(self.named.values())
+        self.masks: dict[str, Tensor] = {}  # by layer; dropout draws its own where there is none
 
     def forward(self, x: Tensor) -> Tensor:
         values = {INPUT: x}
@@ -35,7 +38,19 @@ class Twin(nn.Module):
         return values[self.graph.output].flatten(1)
 
     def apply_layer(self, layer: Layer, inputs: list[Tensor], *parameters: Tensor) -> Tensor:
-        return _apply(layer.op, inputs, *parameters)
+        op, x = layer.op, inputs[0]
+        if isinstance(op, ops.BatchNorm):
+            names = [f"{layer.name}.{role}" for role in ops.STATISTICS]
+            self.statistics.update((name, self.statistics[name].to(x.dtype)) for name in names)
+            training = self.training and names[0] not in self.graph.frozen
+            running = (self.statistics[name] for name in names)
+            return functional.batch_norm(x, *running, *parameters, training, op.momentum, op.eps)
+        if isinstance(op, ops.Dropout):
+            if self.training and layer.name in self.masks:
+                return x * self.masks[layer.name] / (1 - op.p)
+            drop = functional.dropout2d if op.by_channel else functional.dropout
+            return drop(x, op.p, self.training)
+        return _apply(op, inputs, *parameters)
 
     def loss(self, x: Tensor, labels: Tensor) -> Tensor:
         outputs = self(x)

@@ -1,21 +1,27 @@
 """Every tensor's exponent: predicted before a step, and checked against the reports after it."""
 
+import math
 from collections import deque
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
 from ftrain import specs, tables
 from ftrain.errors import DivergedError
+from ftrain.lowering import Lowered
 from ftrain.numbers import SOFTMAX_FRACTION_BITS, Format
-from ftrain.specs import Arguments, Array, Program, Report
-from ftrain.weights import MasterWeights
+from ftrain.parameters import DeviceParameters
+from ftrain.rewrites import owner
+from ftrain.specs import Arguments, Array, Report, Tensor
 
 HISTORY_STEPS = 16
 HEADROOM_BITS = 1
 _LARGEST_TOP = 100
+_NONE = -math.inf
 
+Weighted = specs.Conv | specs.BatchNormGradient
 Writer = Callable[[Array, np.ndarray], None]
 
 
@@ -43,6 +49,7 @@ class Scaling:
     """The exponents of one attempt at a step, by operand name, and each spec's arguments."""
 
     exponents: dict[str, int]
+    tops: dict[str, int]  # the predictions behind them
     arguments: dict[str, Arguments] = field(default_factory=dict)
 
 
@@ -51,14 +58,15 @@ class Scaler:
 
     words: Format
 
-    def __init__(self, program: Program, weights: MasterWeights, write: Writer) -> None:
-        self._program = program
-        self._weights = weights
+    def __init__(self, lowered: Lowered, parameters: DeviceParameters, write: Writer) -> None:
+        self._program = program = lowered.program
+        self._ceilings, self._steep = lowered.ceilings, lowered.steep
+        self._parameters = parameters
         self._write = write
         self._written: dict[str, Hashable] = {}
         self._safe_shifts: dict[str, int] = {}
-        self._convs = [spec for spec in program.specs if isinstance(spec, specs.Conv)]
-        self._premises: tuple[Mapping[str, object], ...] = ()
+        self._weighted = [spec for spec in program.specs if isinstance(spec, Weighted)]
+        self._premises: tuple[Mapping[str, Any], ...] = ()
         if program.words:
             self.words = program.words
             for spec in program.specs:
@@ -68,19 +76,30 @@ class Scaler:
 
     def scale(self, given: Mapping[str, int], tops: Mapping[str, int]) -> Scaling:
         """`given` has the exponents of the host's tensors, `tops` the predictions so far."""
-        premises = (given, tops, self._weights.tops)
+        self._parameters.refresh()
+        premises = (given, tops, *self._parameters.tops)
         if premises != self._premises:  # they seldom change from one step to the next
-            self._scaling = self._work_out(given, tops)
             self._premises = tuple(map(dict, premises))
-        for spec in self._convs:
+            self._scaling = self._work_out(given, tops)
+        for spec in self._weighted:
             self._write_parameters(spec, self._scaling.exponents)
         return self._scaling
 
+    def rescale(self, spec: Weighted) -> Scaling:
+        """Write the new factors that a barrier gave `spec`. Only later exponents can change."""
+        exponents = self._scaling.exponents
+        if self._weight_exponent(spec, exponents) == exponents[spec.weight.name]:
+            self._write_parameters(spec, exponents)
+            return self._scaling
+        given, tops, *_ = self._premises
+        self._premises = ()
+        return self.scale(given, tops)
+
     def _work_out(self, given: Mapping[str, int], tops: Mapping[str, int]) -> Scaling:
-        scaling = Scaling(dict(given))
+        scaling = Scaling(dict(given), dict(tops))
         exponents = scaling.exponents
         for spec in self._program.specs:
-            exponent, arguments = self._unrounded(spec, exponents)
+            exponent, arguments = self._unrounded(spec, exponents, tops)
             if spec.name in self._safe_shifts:
                 shift = self._shift(spec, exponent, tops.get(spec.name))
                 arguments = Arguments(shift, arguments.index_shift, arguments.factors)
@@ -88,39 +107,70 @@ class Scaler:
             scaling.arguments[spec.name] = arguments
         return scaling
 
-    def observed_tops(self, scaling: Scaling, reports: Mapping[str, Report]) -> dict[str, int]:
+    def observed_tops(
+        self, scaling: Scaling, reports: Mapping[str, Report], read: Callable[[Tensor], np.ndarray]
+    ) -> dict[str, int]:
         """An all-zero tensor says nothing about its range, and is left out."""
         exponents, arguments = scaling.exponents, scaling.arguments
-        return {
+        tops = {
             name: exponents[name] - arguments[name].shift + report.magnitude
             for name, report in reports.items()
             if report.magnitude
         }
+        tops.update((n, min(tops[n], top)) for n, top in self._ceilings.items() if n in tops)
+        for layer, (x, function) in self._steep.items():
+            sizes = tables.magnitudes(function, exponents[x.name], self.words)
+            peaks = sizes[:, read(x).ravel().astype(np.int64) + self.words.limit].max(axis=1)
+            for key, peak in zip(_table_ranges(layer), peaks.tolist(), strict=True):
+                if peak:
+                    tops[key] = math.frexp(peak)[1]
+        return tops
 
-    def corrections(self, scaling: Scaling, tops: Mapping[str, int], tight: bool) -> dict[str, int]:
+    def corrections(
+        self, scaling: Scaling, tops: Mapping[str, int], tight: bool, spare: int = HEADROOM_BITS
+    ) -> dict[str, int]:
         """New predictions for a replay; none if the step stands.
 
-        Only overflows count, unless `tight` asks for every exponent to be just what was needed.
+        Only overflows count, unless `tight` asks for every tensor to have just `spare` bits spare.
         """
-        exponents = scaling.exponents
+        exponents, predicted = scaling.exponents, scaling.tops
         reach = self.words.bits - 1 if tops else 0
-        overflowed = {name for name, top in tops.items() if top > exponents[name] + reach}
+        overflowed = {
+            name
+            for name, top in tops.items()
+            if top > (exponents[name] + reach if name in exponents else predicted.get(name, _NONE))
+        }
         if not (overflowed or tight):
             return {}
         spoiled: set[str] = set()
         corrected = {}
         for spec in self._program.specs:
-            name = spec.name
             if any(handle.name in spoiled for handle in spec.inputs):
                 spoiled.update(handle.name for handle in spec.outputs)
-            elif name in overflowed:
-                spoiled.add(name)
-                corrected[name] = tops[name] + HEADROOM_BITS
-            elif tight and name in tops:
-                shift = scaling.arguments[name].shift
-                if shift != self._shift(spec, exponents[name] - shift, tops[name] + HEADROOM_BITS):
-                    corrected[name] = tops[name] + HEADROOM_BITS
+                continue
+            for name in filter(tops.__contains__, (*self._table_range(spec), spec.name)):
+                wanted = tops[name] + spare
+                if name in overflowed:
+                    spoiled.add(spec.name)
+                    corrected[name] = wanted
+                elif tight and self._differs(spec, name, scaling, wanted):
+                    corrected[name] = wanted
         return corrected
+
+    def _differs(self, spec: specs.Spec, name: str, scaling: Scaling, top: int) -> bool:
+        """Whether the prediction `top` for `name` would change what the spec computes."""
+        if name != spec.name:
+            return scaling.tops[name] != top
+        shift = scaling.arguments[name].shift
+        return shift != self._shift(spec, scaling.exponents[name] - shift, top)
+
+    def _table_range(self, spec: specs.Spec) -> tuple[str, ...]:
+        """The name of the range that scales the spec's table, if its function is steep."""
+        if isinstance(spec, specs.Lookup | specs.LookupGradient):
+            if (layer := owner(spec.name)) in self._steep:
+                values, slopes = _table_ranges(layer)
+                return (values if isinstance(spec, specs.Lookup) or spec.tangent else slopes,)
+        return ()
 
     def _shift(self, spec: specs.Spec, sum_exponent: int, top: int | None) -> int:
         safe = self._safe_shifts[spec.name]
@@ -128,15 +178,21 @@ class Scaler:
             # A first guess: sums of random terms grow with the root of their number.
             assert isinstance(spec, specs.SummingSpec)
             return max(safe - spec.terms.bit_length() // 2 - 2, 0)
+        top = min(top, self._ceilings.get(spec.name, top))
         if top > _LARGEST_TOP:
             raise DivergedError(f"{spec.name} reached 2**{top}")
         return min(max(top - (self.words.bits - 1) - sum_exponent, 0), safe)
 
-    def _unrounded(self, spec: specs.Spec, exponents: dict[str, int]) -> tuple[int, Arguments]:
+    def _unrounded(
+        self, spec: specs.Spec, exponents: dict[str, int], tops: Mapping[str, int]
+    ) -> tuple[int, Arguments]:
         """The exponent of the spec's exact result, and the arguments that lead to it."""
         match spec:
-            case specs.Conv():
-                return self._conv(spec, exponents), _PLAIN
+            case specs.Conv() | specs.BatchNormGradient():
+                exponents[spec.weight.name] = self._weight_exponent(spec, exponents)
+                return exponents[_source(spec)] + exponents[spec.weight.name], _PLAIN
+            case specs.Product():
+                return exponents[spec.x.name] + exponents[spec.factor.name], _PLAIN
             case specs.ConvInputGradient():
                 return exponents[spec.dy.name] + exponents[spec.weight.name], _PLAIN
             case specs.ConvWeightGradient():
@@ -148,12 +204,11 @@ class Scaler:
             case specs.MaxPoolGradient() | specs.ReluGradient():
                 return exponents[spec.dy.name], _PLAIN
             case specs.Lookup() | specs.LookupGradient():
-                exponent = exponents[spec.x.name]
-                value, slope = tables.function_tables(spec.function, exponent, self.words)
-                if isinstance(spec, specs.Lookup):
-                    return value.exponent, self._table(spec.table, value, exponent)
-                arguments = self._table(spec.table, slope, exponent)
-                return exponents[spec.dy.name] + slope.exponent, arguments
+                top = next((tops.get(name) for name in self._table_range(spec)), None)
+                table = _function_table(spec, exponents[spec.x.name], self.words, top)
+                arguments = self._table(spec.table, table, (exponents[spec.x.name], top))
+                dy = exponents[spec.dy.name] if isinstance(spec, specs.LookupGradient) else 0
+                return dy + table.exponent, arguments
             case specs.SoftmaxGradient():
                 exponent = exponents[spec.x.name]
                 table = tables.softmax_table(exponent, self.words)
@@ -174,18 +229,17 @@ class Scaler:
         factors = tuple(1 << e - base if e >= base else 0 for e in exponents)
         return base, Arguments(room, 0, factors)
 
-    def _conv(self, spec: specs.Conv, exponents: dict[str, int]) -> int:
-        input_exponent, bias = exponents[spec.x.name], spec.bias.name if spec.bias else None
-        exponent = self._weights.exponent(spec.weight.name, bias, input_exponent, self.words)
-        exponents[spec.weight.name] = exponent
-        return exponent + input_exponent
+    def _weight_exponent(self, spec: Weighted, exponents: dict[str, int]) -> int:
+        bias, source = spec.bias.name if spec.bias else None, exponents[_source(spec)]
+        weights = self._parameters.holder(spec.weight)
+        return weights.exponent(spec.weight.name, bias, source, self.words)
 
-    def _write_parameters(self, spec: specs.Conv, exponents: dict[str, int]) -> None:
-        weights, weight, bias = self._weights, spec.weight, spec.bias
+    def _write_parameters(self, spec: Weighted, exponents: dict[str, int]) -> None:
+        weights, weight, bias = self._parameters.holder(spec.weight), spec.weight, spec.bias
         exponent = exponents[weight.name]
         if self._is_stale(weight, (weights.versions[weight.name], exponent)):
             self._write(weight, weights.weight_words(weight.name, exponent, self.words))
-        exponent += exponents[spec.x.name]
+        exponent += exponents[_source(spec)]
         if bias and self._is_stale(bias, (weights.versions[bias.name], exponent)):
             self._write(bias, weights.bias_words(bias.name, exponent))
 
@@ -194,8 +248,8 @@ class Scaler:
         self._table(spec.reciprocals, table, 0)
         return table.exponent
 
-    def _table(self, array: Array, table: tables.Table, input_exponent: int) -> Arguments:
-        if self._is_stale(array, input_exponent):
+    def _table(self, array: Array, table: tables.Table, content: Hashable) -> Arguments:
+        if self._is_stale(array, content):
             self._write(array, table.entries)
         return Arguments(0, table.index_shift)
 
@@ -208,15 +262,43 @@ class Scaler:
 class FloatScaler(Scaler):
     """For the float32 baseline: every exponent is zero, and weights go out as they are."""
 
-    def _unrounded(self, spec: specs.Spec, exponents: dict[str, int]) -> tuple[int, Arguments]:
+    def _unrounded(
+        self, spec: specs.Spec, exponents: dict[str, int], tops: Mapping[str, int]
+    ) -> tuple[int, Arguments]:
         exponents.update((handle.name, 0) for handle in spec.outputs)
         if isinstance(spec, specs.AvgPool):
             self._reciprocals(spec)
         return 0, Arguments(factors=(1,) * len(spec.inputs))
 
-    def _write_parameters(self, spec: specs.Conv, exponents: dict[str, int]) -> None:
+    def rescale(self, spec: Weighted) -> Scaling:
+        self._write_parameters(spec, {})
+        return self._scaling
+
+    def _write_parameters(self, spec: Weighted, exponents: dict[str, int]) -> None:
+        weights = self._parameters.holder(spec.weight)
         for array in filter(None, (spec.weight, spec.bias)):
-            self._write(array, self._weights.values[array.name])
+            if self._is_stale(array, weights.versions[array.name]):
+                self._write(array, weights.values[array.name])
+
+
+def _table_ranges(layer: str) -> tuple[str, str]:
+    """The names of the ranges of a steep function's values and slopes."""
+    return f"{layer}:values", f"{layer}:slopes"
+
+
+def _function_table(
+    spec: specs.Lookup | specs.LookupGradient, exponent: int, words: Format, top: int | None
+) -> tables.Table:
+    is_value = isinstance(spec, specs.Lookup)
+    if spec.tangent:
+        return tables.tangent_tables(spec.function, exponent, words, top)[is_value]
+    make = tables.value_table if is_value else tables.slope_table
+    return make(spec.function, exponent, words, top)
+
+
+def _source(spec: Weighted) -> str:
+    """The tensor whose exponent, with the weight's, is that of the sums."""
+    return spec.x.name if isinstance(spec, specs.Conv) else spec.dy.name
 
 
 _PLAIN = Arguments()

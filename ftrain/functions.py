@@ -6,6 +6,7 @@ the names of the ONNX operators that compute them.
 
 import math
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,11 @@ Expression = str | float | tuple[Any, ...]
 
 # Written out, an expression may have this many terms. GELU's tanh form has 17.
 MAX_TERMS = 256
+
+# Where a function is tried, to learn its kind: 128 values an octave, of either sign.
+_PROBES = np.exp2(np.arange(-16 * 128, 12 * 128 + 1) / 128)
+_PROBES = np.concatenate([-_PROBES[::-1], _PROBES])
+_STEEP = 64
 
 X = "x"
 RELU: Expression = ("Max", X, 0.0)
@@ -86,6 +92,29 @@ def check(function: Expression) -> None:
         evaluate(limited(function), np.zeros(1))
     except (TypeError, ValueError):
         raise FtrainError(f"{function!r:.80} is no function of one value") from None
+
+
+@lru_cache(maxsize=256)
+def never_falls(function: Expression) -> bool:
+    values, _ = evaluate(function, _PROBES)
+    return bool((np.diff(values) >= 0).all())
+
+
+@lru_cache(maxsize=256)
+def is_steep(function: Expression) -> bool:
+    """Whether its slope grows without bound, so that its extremes say nothing of its values."""
+    slopes = np.abs(evaluate(function, _PROBES)[1])
+    return bool(slopes.max() > _STEEP * slopes[np.abs(np.abs(_PROBES) - 1.25) <= 0.75].max())
+
+
+@lru_cache(maxsize=256)
+def flat_beyond(function: Expression, bits: int) -> int | None:
+    """The power of two beyond which it is constant on both sides, to that many bits."""
+    values, _ = evaluate(function, _PROBES)
+    ends = np.where(_PROBES < 0, values[0], values[-1])
+    varying = np.abs(_PROBES[np.abs(values - ends) > np.abs(values).max() / 2 ** (bits + 1)])
+    reach = math.frexp(1.01 * varying.max(initial=_PROBES[len(_PROBES) // 2]))[1]
+    return None if is_steep(function) or 2**reach > _PROBES[-1] / 4 else reach
 
 
 def _not_above_zero(operand: Expression) -> Expression:

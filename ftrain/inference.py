@@ -1,10 +1,14 @@
-"""Running a model forward at stored exponents."""
+"""Running a model forward, so that no sample's answer depends on the others in the call."""
 
-from collections.abc import Iterator
+import dataclasses
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 
 import numpy as np
 
-from ftrain.controllers.data import DataController, input_top, ordered_batches
+from ftrain import ranges
+from ftrain.balancing import channel_offsets
+from ftrain.controllers.data import DataController, Minibatch, ordered_batches
 from ftrain.controllers.module import ModuleController
 from ftrain.controllers.runtime import RuntimeController
 from ftrain.exponents import HEADROOM_BITS, History
@@ -12,6 +16,7 @@ from ftrain.graph import INPUT
 from ftrain.lowering import lower_inference
 from ftrain.model import Model
 from ftrain.numbers import Format
+from ftrain.sample_ranges import PerSample
 from ftrain.weights import MasterWeights
 
 # Fixed, so that the exponents that calibration finds do not depend on an option.
@@ -20,35 +25,49 @@ _SAMPLES_THAT_SHOW_THE_RANGE = 500
 
 
 class Inference:
-    """Loads the model's forward program on the device, in place of the last program."""
+    """Loads the model's forward program on the device when it runs, in place of the last program.
+
+    A model with stored ranges runs at those, and saturates. Without, each sample gets its own.
+    """
 
     def __init__(
         self, modules: ModuleController, model: Model, words: Format | None, batch_size: int
     ) -> None:
-        assert model.preprocess
         self.model = model
-        self._preprocess = model.preprocess
-        self._words = words
-        self._batch_size = batch_size
-        lowered = lower_inference(model.graph, words, batch_size)
-        self._runtime = RuntimeController(modules, lowered, MasterWeights(model.weights))
-        self._observed = [spec.name for spec in lowered.program.specs if spec.observed]
+        self._modules, self._words, self._batch_size = modules, words, batch_size
+        self._lower = partial(lower_inference, model.graph, words, batch_size)
+        self._runtime: RuntimeController | None = None
         self.saturations = 0
 
     @property
     def calibrated(self) -> bool:
-        tops = self.model.tops
-        return INPUT in tops and (len(tops) > 1 or not self._observed)
+        """Whether the model has stored a range for all that needs one at this width."""
+        model = self.model
+        return not self._words or set(self._lower(model.offsets).ranged) <= model.tops.keys()
 
-    def calibrate(self, x: np.ndarray) -> None:
-        """Give the model exponents that hold every tensor of these samples."""
-        top = input_top(self._preprocess, x)
-        data = DataController(self._preprocess, self._words, top)
-        history = History(steps=None)
+    def calibrate(
+        self,
+        x: np.ndarray,
+        guess: Mapping[str, int] | None = None,
+        input_offsets: Sequence[int] | None = None,
+    ) -> None:
+        """Store ranges in the model that hold every tensor of these samples.
+
+        `guess` saves replays; if it has the input's range, that stands, with `input_offsets`.
+        """
+        model, guess = self.model, dict(guess or {})
+        sizes = ranges.usual_sizes(model, x)
+        model.offsets = channel_offsets(model, self._lower, sizes, input_offsets)
+        offsets = model.offsets.get(INPUT, (0,))
+        if (top := guess.get(INPUT)) is None:
+            top = ranges.input_top(model, self._words, x, offsets)
+        data, history = DataController(model, self._words, top, offsets), History(steps=None)
+        self._runtime = None
+        runtime = self._loaded()
         for part in ordered_batches(len(x), min(CALIBRATION_BATCH, self._batch_size)):
-            history.record(self._runtime.run_exactly(data.minibatch(x[part]), history).tops)
+            history.record(runtime.run_exactly(data.minibatch(x[part]), history, guess).tops)
         spare = HEADROOM_BITS if len(x) < _SAMPLES_THAT_SHOW_THE_RANGE else 0
-        self.model.tops = {**history.predict(spare), INPUT: top}
+        model.tops = complete(runtime.lowered.ranged, {**history.predict(spare), INPUT: top})
 
     def outputs(self, x: np.ndarray) -> np.ndarray:
         """The model's outputs for raw samples, in float64, a row for each."""
@@ -59,11 +78,39 @@ class Inference:
 
     def batches(self, x: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """The numbers of a few samples and their outputs, until all are done, in any order."""
-        if not self.calibrated:
-            self.calibrate(x)
-        data = DataController(self._preprocess, self._words, self.model.tops[INPUT])
+        model, words = self.model, self._words
+        if not (self._runtime or self.calibrated):
+            assert words
+            self.saturations += DataController(model, None).saturations(x)
+            yield from PerSample(self._modules, model, words, self._batch_size).batches(x)
+            return
+        if not words:
+            self.model = model = dataclasses.replace(model, tops={INPUT: 0}, offsets={})
+        runtime, data = self._loaded(), DataController.stored(model, words)
         self.saturations += data.saturations(x)
         for part in ordered_batches(len(x), self._batch_size):
-            done = self._runtime.run_saturating(data.minibatch(x[part]), self.model.tops)
-            self.saturations += sum(report.saturations for report in done.outcome.reports.values())
-            yield np.arange(*part.indices(len(x))), self._runtime.outputs(done)
+            done = runtime.run_saturating(data.minibatch(x[part]), model.tops)
+            self.saturations += runtime.saturations(done)
+            yield np.arange(*part.indices(len(x))), runtime.outputs(done)
+
+    def of_words(self, batch: Minibatch) -> np.ndarray:
+        """The outputs of a calibrated model, for one minibatch of input words as they are."""
+        runtime = self._loaded()
+        return runtime.outputs(runtime.run_saturating(batch, self.model.tops))
+
+    def _loaded(self) -> RuntimeController:
+        if not self._runtime:
+            model = self.model
+            self._runtime = RuntimeController(
+                self._modules,
+                self._lower(model.offsets),
+                MasterWeights(model.weights),
+                offsets=model.offsets,
+            )
+        return self._runtime
+
+
+def complete(needed: Sequence[str], tops: Mapping[str, int]) -> dict[str, int]:
+    """The ranges that inference needs. A tensor that was always zero gets the widest of them."""
+    known = {name: tops[name] for name in needed if name in tops}
+    return dict.fromkeys(needed, max(known.values())) | known

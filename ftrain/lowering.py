@@ -3,77 +3,157 @@
 This is the one place that holds the backward rules.
 """
 
-from collections import Counter
+import dataclasses
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-from ftrain import ops, specs
+from ftrain import functions, ops, rewrites, specs
 from ftrain.errors import FtrainError
-from ftrain.functions import SIGMOID
+from ftrain.functions import SIGMOID, Expression
 from ftrain.graph import INPUT, Graph, Layer
 from ftrain.numbers import Format
+from ftrain.rewrites import owner
 from ftrain.specs import Array, Program, Spec, Tensor
 from ftrain.window import Window
 
 MAX_BATCH = 1 << 16
 
 
-@dataclass(frozen=True)
+@dataclass
+class Normalisation:
+    """The specs of a batch norm. Without `statistics`, it uses the stored ones."""
+
+    op: ops.BatchNorm
+    forward: specs.Conv
+    statistics: specs.ConvWeightGradient | None = None  # sums x * x and x
+    products: specs.ConvWeightGradient | None = None  # sums dy * x and dy
+    gradient: specs.BatchNormGradient | None = None
+
+
+@dataclass
 class Lowered:
     """A program, and the part that each of its outer operands plays.
 
     A weight's or a bias's array has the name of its parameter.
     """
 
-    program: Program
+    program: Program = field(init=False)
     input: Tensor
-    output: Tensor
-    targets: Tensor | None  # the host writes them negated, so that Add subtracts them
-    sums: dict[str, Array]  # by the name of the parameter whose gradient they are
+    output: Tensor = field(init=False)
+    targets: Tensor | None = None  # the host writes them negated, so that Add subtracts them
+    # By the name of the parameter whose gradient they give.
+    sums: dict[str, Array] = field(default_factory=dict)
+    # Trained biases that a batch norm subtracts again: their gradient is zero.
+    cancelled: list[str] = field(default_factory=list)
+    norms: dict[str, Normalisation] = field(default_factory=dict)
+    # For each batch norm that inference folds, its settings and the layer that it took in.
+    folded: dict[str, tuple[ops.BatchNorm, str]] = field(default_factory=dict)
+    masks: dict[Tensor, ops.Dropout] = field(default_factory=dict)
+    # By layer, the input of each steep function, which the host reads to scale the table.
+    steep: dict[str, tuple[Tensor, Expression]] = field(default_factory=dict)
+    # Tensors that may saturate at this power of two, as the table after them is flat from there.
+    ceilings: dict[str, int] = field(default_factory=dict)
+
+    @property
+    def ranged(self) -> list[str]:
+        """The names of all that needs a range for inference."""
+        observed = [spec.name for spec in self.program.specs if spec.observed]
+        return [INPUT, *observed, *(f"{layer}:values" for layer in self.steep)]
 
 
-def lower_inference(graph: Graph, words: Format | None, capacity: int) -> Lowered:
-    return _Lowering(graph, words, capacity, trained=set()).finish()
+def lower_inference(
+    graph: Graph, words: Format | None, capacity: int, offsets: Collection[str] = ()
+) -> Lowered:
+    """`offsets` names the tensors whose channels have exponents of their own."""
+    layers = graph.pruned().layers
+    norms = {layer.name: layer.op for layer in layers if isinstance(layer.op, ops.BatchNorm)}
+    layers, folded = rewrites.fold_batch_norms(layers)
+    lowering = _Lowering(graph, layers, words, capacity, None, offsets)
+    lowering.lowered.folded = {name: (norms[name], source) for name, source in folded.items()}
+    return lowering.finish()
 
 
 def lower_training(
-    graph: Graph, words: Format | None, capacity: int, frozen: Collection[str] = ()
+    graph: Graph,
+    words: Format | None,
+    capacity: int,
+    frozen: Collection[str] = (),
+    offsets: Collection[str] = (),
 ) -> Lowered:
     """`frozen` names parameters. No gradient is computed that only they would need."""
     trained = graph.trainable - set(frozen)
-    lowering = _Lowering(graph, words, capacity, trained)
+    lowering = _Lowering(graph, graph.pruned().layers, words, capacity, trained, offsets)
     lowering.backward()
     return lowering.finish()
 
 
 class _Lowering:
-    def __init__(self, graph: Graph, words: Format | None, capacity: int, trained: set[str]):
+    """`trained` is None for inference."""
+
+    def __init__(
+        self,
+        graph: Graph,
+        layers: list[Layer],
+        words: Format | None,
+        capacity: int,
+        trained: set[str] | None,
+        offsets: Collection[str],
+    ) -> None:
         if not 1 <= capacity <= MAX_BATCH:
             raise FtrainError(f"--batch-size must be from 1 to {MAX_BATCH}, not {capacity}")
-        self.graph, self.words, self.capacity, self.trained = graph, words, capacity, trained
-        self.layers = _pool_before_relu(_needed_layers(graph))
+        self.graph, self.words, self.capacity = graph, words, capacity
+        self.training, self.trained = trained is not None, trained or set()
+        self.layers = rewrites.split_rescales(rewrites.pool_first(layers), offsets)
+        self.readers = rewrites.sole_readers(self.layers)
         self.specs: list[Spec] = []
         self.values = {INPUT: Tensor(INPUT, graph.input_shape)}
+        self.lowered = Lowered(self.values[INPUT])
         self.forward_specs: dict[str, Spec] = {}
         self.needs_gradient: set[str] = set()
-        self.targets: Tensor | None = None
-        self.sums: dict[str, Array] = {}
+        self.barriers: set[str] = set()
         for layer in self.layers:
             if self._trains(layer) or self.needs_gradient.intersection(layer.inputs):
                 self.needs_gradient.add(layer.name)
             self.values[layer.name] = self._forward(layer)
         if not self.specs:
             raise FtrainError("the model has no layer that computes anything")
-        self.output = self.values[self.layers[-1].name].flattened()
+        self.lowered.output = self.values[self.layers[-1].name].flattened()
 
     def finish(self) -> Lowered:
-        results: tuple[specs.Handle, ...] = (self.output, *self.sums.values())
-        training = self.targets is not None
-        program = Program(tuple(self.specs), self.words, self.capacity, results, training)
-        return Lowered(program, self.values[INPUT], self.output, self.targets, self.sums)
+        lowered = self.lowered
+        watched = (x for x, _ in lowered.steep.values())
+        summing = (s for norm in lowered.norms.values() for s in (norm.statistics, norm.products))
+        statistics = (handle for spec in summing if spec for handle in spec.outputs)
+        wanted = (lowered.output, *lowered.sums.values(), *statistics, *watched)
+        results = {h.name: h for h in reversed(wanted)}
+        lowered.program = Program(
+            specs=tuple(self.specs),
+            words=self.words,
+            capacity=self.capacity,
+            results=tuple(reversed(results.values())),
+            training=self.training,
+            barriers=frozenset(self.barriers),
+        )
+        ops_by_name = {layer.name: layer.op for layer in self.layers}
+        for name, table in rewrites.tables_after(self.layers).items():
+            if self.words and isinstance(ops_by_name[name], rewrites.Rescale):
+                if (reach := functions.flat_beyond(table.function, self.words.bits)) is not None:
+                    lowered.ceilings[name] = reach
+        return lowered
 
     def _trains(self, layer: Layer) -> bool:
-        return f"{layer.name}.weight" in self.trained or f"{layer.name}.bias" in self.trained
+        roles = {"weight", "bias"}
+        if isinstance(layer.op, rewrites.Rescale):
+            roles = {"bias"}
+        elif layer.name.endswith(rewrites.UNSCALED):
+            roles = {"weight"}
+        elif ":" in layer.name:
+            return False
+        return any(f"{owner(layer.name)}.{role}" in self.trained for role in roles)
+
+    def _uses_batch_statistics(self, layer: Layer) -> bool:
+        is_norm = isinstance(layer.op, ops.BatchNorm)
+        return is_norm and f"{layer.name}.running_mean" in self.trained
 
     def _emit(self, spec: specs.TensorSpec) -> Tensor:
         self.specs.append(spec)
@@ -91,6 +171,22 @@ class _Lowering:
         match op:
             case ops.Flatten():
                 return x.flattened()
+            case ops.InputScaling():
+                return x
+            case ops.Dropout():
+                if not (self.training and op.p):
+                    return x
+                spec = specs.Product(name, out, x, Tensor(f"{name}:mask", x.shape))
+                self.lowered.masks[spec.factor] = op
+            case ops.BatchNorm():
+                spec = _conv(out, x, Window(), x.shape[0], has_bias=True)
+                norm = self.lowered.norms[name] = Normalisation(op, spec)
+                if self._uses_batch_statistics(layer):
+                    norm.statistics = self._channel_sums(f"{name}:statistics", x, x)
+                    self.barriers.add(norm.statistics.name)
+            case rewrites.Rescale():
+                spec = _conv(out, x, Window(), x.shape[0], op.bias)
+                spec = dataclasses.replace(spec, weight=Array(f"{name}:ones", spec.weight.shape))
             case ops.Conv():
                 spec = _conv(out, x, op.window, op.groups, op.bias)
             case ops.Dense():
@@ -107,7 +203,7 @@ class _Lowering:
             case ops.Relu():
                 spec = specs.Relu(name, out, x)
             case ops.Activation():
-                spec = specs.Lookup(name, out, x, self._table(name), op.function)
+                return self._function(name, x, op.function)
             case ops.Add():
                 spec = specs.Add(name, out, (x, inputs[1]))
             case ops.Concat():
@@ -116,6 +212,31 @@ class _Lowering:
                 raise FtrainError(f"layer {name!r}: {type(op).__name__} cannot be lowered")
         self.forward_specs[name] = spec
         return self._emit(spec)
+
+    def _function(self, name: str, x: Tensor, function: Expression) -> Tensor:
+        """A table; and where words are wider than its index, the tangent at its nearest entry."""
+        out = Tensor(name, x.shape)
+        if self.words and functions.is_steep(function):
+            if x.name == INPUT:  # the host may hold only its own rank's samples
+                x = self._emit(specs.Slice(f"{name}:copy", Tensor(f"{name}:copy", x.shape), x, 0))
+            self.lowered.steep[name] = (x, function)
+        lookup = self.forward_specs[name] = specs.Lookup(name, out, x, self._table(name), function)
+        if not self.words or self.words.bits == self.words.index_bits:
+            return self._emit(lookup)
+        b, ax = (Tensor(f"{name}:{term}", x.shape) for term in ("intercept", "rise"))
+        self._emit(specs.Lookup(b.name, b, x, self._table(b.name), function, tangent=True))
+        slopes = self._table(ax.name)
+        self._emit(specs.LookupGradient(ax.name, ax, x, x, slopes, function, tangent=True))
+        return self._emit(specs.Add(name, out, (b, ax)))
+
+    def _channel_sums(self, name: str, x: Tensor, dy: Tensor) -> specs.ConvWeightGradient:
+        """Each channel's sums of `dy * x` and `dy`: a scale and shift's gradient."""
+        channels = x.shape[0]
+        products = self._sums(f"{name}:products", (channels, 1, 1, 1), dy, factors=2)
+        plain = self._sums(f"{name}:sums", (channels,), dy, factors=1)
+        spec = specs.ConvWeightGradient(name, products, plain, x, dy, Window(), channels)
+        self.specs.append(spec)
+        return spec
 
     def backward(self) -> None:
         last = self.layers[-1].name
@@ -126,7 +247,9 @@ class _Lowering:
             if layer.name not in self.needs_gradient:
                 continue
             dy = self._fan_in(layer.name, arriving[layer.name])
-            if self._trains(layer):
+            if isinstance(layer.op, ops.BatchNorm):
+                self._batch_norm_sums(layer, dy)
+            elif self._trains(layer):
                 self._weight_gradient(layer, dy)
             for position, source in enumerate(layer.inputs):
                 if source in self.needs_gradient:
@@ -134,16 +257,15 @@ class _Lowering:
                     arriving.setdefault(source, []).append(gradient)
 
     def _loss_gradient(self) -> Tensor:
-        x = self.output
-        self.targets = Tensor(":targets", x.shape)
+        x = self.lowered.output
+        targets = self.lowered.targets = Tensor(":targets", x.shape)
         out = Tensor(":loss", x.shape)
         if self.graph.loss == "softmax":
             table = self._table(out.name)
-            return self._emit(specs.SoftmaxGradient(out.name, out, x, self.targets, table))
+            return self._emit(specs.SoftmaxGradient(out.name, out, x, targets, table))
         if self.graph.loss == "sigmoid":
-            name = ":sigmoid"
-            x = self._emit(specs.Lookup(name, Tensor(name, x.shape), x, self._table(name), SIGMOID))
-        return self._emit(specs.Add(out.name, out, (x, self.targets)))
+            x = self._function(":sigmoid", x, SIGMOID)
+        return self._emit(specs.Add(out.name, out, (x, targets)))
 
     def _fan_in(self, layer: str, gradients: list[Tensor]) -> Tensor:
         """Add two at a time, in the order in which the backward pass made them."""
@@ -157,34 +279,63 @@ class _Lowering:
     def _weight_gradient(self, layer: Layer, dy: Tensor) -> None:
         conv = self.forward_specs[layer.name]
         assert isinstance(conv, specs.Conv)
-        terms = self.capacity * dy.shape[1] * dy.shape[2]
-        limit = self.words.limit if self.words else 1
-        weight_sums = self._sums(conv.weight, terms * limit**2)
-        bias_sums = self._sums(conv.bias, terms * limit) if conv.bias else None
+        weight_sums = self._sums(f"{conv.weight.name}:sums", conv.weight.shape, dy, factors=2)
+        bias_sums = None
+        reader = self.readers.get(layer.name)
+        if conv.bias and reader and self._cancels_bias(reader, conv.out):
+            # Rounding would leave a trace of a gradient, which Adam takes as far as a real one.
+            self.lowered.cancelled += [conv.bias.name] if conv.bias.name in self.trained else []
+        elif conv.bias:
+            bias_sums = self._sums(f"{conv.bias.name}:sums", conv.bias.shape, dy, factors=1)
         name = f"{layer.name}:weight-gradient"
-        self.specs.append(
-            specs.ConvWeightGradient(
-                name, weight_sums, bias_sums, conv.x, dy, conv.window, conv.groups
-            )
+        spec = specs.ConvWeightGradient(
+            name, weight_sums, bias_sums, conv.x, dy, conv.window, conv.groups
         )
+        self.specs.append(spec)
+        self._keep_sums(conv, spec)
 
-    def _sums(self, parameter: Array, bound: int) -> Array:
+    def _cancels_bias(self, reader: Layer, out: Tensor) -> bool:
+        """A batch norm of one value a channel has no statistics to take, and so cancels nothing."""
+        return self._uses_batch_statistics(reader) and self.capacity * out.size > out.shape[0]
+
+    def _batch_norm_sums(self, layer: Layer, dy: Tensor) -> None:
+        norm = self.lowered.norms[layer.name]
+        passes_back = bool(norm.statistics) and layer.inputs[0] in self.needs_gradient
+        if passes_back or self._trains(layer):
+            name = f"{layer.name}:weight-gradient"
+            norm.products = self._channel_sums(name, norm.forward.x, dy)
+            self._keep_sums(norm.forward, norm.products)
+            if passes_back:
+                self.barriers.add(name)
+
+    def _keep_sums(self, conv: specs.Conv, gradient: specs.ConvWeightGradient) -> None:
+        for array, sums in ((conv.weight, gradient.weight_sums), (conv.bias, gradient.bias_sums)):
+            if array and sums and array.name in self.trained:
+                self.lowered.sums[array.name] = sums
+
+    def _sums(self, name: str, shape: tuple[int, ...], dy: Tensor, factors: int) -> Array:
+        """Sums over the samples and positions of `dy`, of products of that many words."""
+        limit = self.words.limit if self.words else 1
+        bound = self.capacity * dy.shape[1] * dy.shape[2] * limit**factors
         if bound >= 1 << 63:
-            raise FtrainError(f"the gradient of {parameter.name} needs over 64 bits at this batch")
-        dtype = "int32" if bound < 1 << 31 else "int64"
-        sums = Array(f"{parameter.name}:sums", parameter.shape, dtype)
-        if parameter.name in self.trained:
-            self.sums[parameter.name] = sums
-        return sums
+            raise FtrainError(f"the gradient of {owner(name)} needs over 64 bits at this batch")
+        return Array(name, shape, "int32" if bound < 1 << 31 else "int64")
 
     def _input_gradient(self, layer: Layer, position: int, dy: Tensor) -> Tensor:
-        if isinstance(layer.op, ops.Flatten | ops.Add):
+        if isinstance(layer.op, ops.Add) or layer.name not in self.forward_specs:
             return dy
         name = f"{layer.name}:input-gradient{position or ''}"
         spec = self.forward_specs[layer.name]
         out = Tensor(name, self.values[layer.inputs[position]].shape)
         gradient: specs.TensorSpec
         match spec:
+            case specs.Conv() if self._uses_batch_statistics(layer):
+                weight = Array(f"{name}:weight", (out.shape[0], 2))
+                bias = Array(f"{name}:bias", out.shape[:1], "int32")
+                gradient = specs.BatchNormGradient(name, out, dy, spec.x, weight, bias)
+                self.lowered.norms[layer.name].gradient = gradient
+            case specs.Product():
+                gradient = specs.Product(name, out, dy, spec.factor)
             case specs.Conv():
                 out = Tensor(name, spec.x.shape)
                 gradient = specs.ConvInputGradient(
@@ -209,29 +360,7 @@ class _Lowering:
 
 def _conv(out: Tensor, x: Tensor, window: Window, groups: int, has_bias: bool) -> specs.Conv:
     channels = out.shape[0]
-    weight = Array(f"{out.name}.weight", (channels, x.shape[0] // groups, *window.kernel))
-    bias = Array(f"{out.name}.bias", (channels,), "int32") if has_bias else None
+    layer = owner(out.name)
+    weight = Array(f"{layer}.weight", (channels, x.shape[0] // groups, *window.kernel))
+    bias = Array(f"{layer}.bias", (channels,), "int32") if has_bias else None
     return specs.Conv(out.name, out, x, weight, bias, window, groups)
-
-
-def _needed_layers(graph: Graph) -> list[Layer]:
-    needed = {graph.output}
-    for layer in reversed(graph.layers):
-        if layer.name in needed:
-            needed.update(layer.inputs)
-    return [layer for layer in graph.layers if layer.name in needed]
-
-
-def _pool_before_relu(layers: list[Layer]) -> list[Layer]:
-    """Swap a ReLU with the max-pool after it. Every bit stays, and the ReLU has less to do."""
-    reads = Counter(source for layer in layers for source in layer.inputs)
-    ordered = {layer.name: layer for layer in layers}
-    for pool in layers:
-        relu = ordered.get(pool.inputs[0])
-        if not (relu and isinstance(relu.op, ops.Relu) and reads[relu.name] == 1):
-            continue
-        if isinstance(pool.op, ops.MaxPool) and pool.op.window.overlaps == 1:
-            pooled = f"{pool.name}:before-relu"
-            ordered[relu.name] = Layer(pooled, pool.op, relu.inputs)
-            ordered[pool.name] = Layer(pool.name, relu.op, (pooled,))
-    return list(ordered.values())

@@ -1,5 +1,6 @@
 """Steps worked out on `ref`, with all their operands, for other executors to be checked against."""
 
+import dataclasses
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,7 +8,7 @@ import numpy as np
 from ftrain import seeds
 from ftrain.backends.base import Backend
 from ftrain.backends.ref import RefBackend
-from ftrain.controllers.data import DataController, Minibatch, input_top
+from ftrain.controllers.data import DataController, Minibatch
 from ftrain.controllers.module import ModuleController
 from ftrain.controllers.runtime import RuntimeController
 from ftrain.datasets.dataset import Split
@@ -80,7 +81,7 @@ class Rehearsal:
             labels = random.randint(max(outputs, 2), size=samples)
             return Minibatch(x.astype(np.int16), 1 - words.bits, loss.targets(labels, outputs))
         batch = self._split.take(random.randint(len(self._split), size=samples))
-        preprocess = self._model.preprocess
-        assert preprocess
-        data = DataController(preprocess, words, input_top(preprocess, batch.x))
-        return data.minibatch(batch.x, loss.targets(batch.y, outputs))
+        values = DataController(self._model, words).values(batch.x)
+        return dataclasses.replace(
+            Minibatch.of(values, words), targets=self._model.targets(batch.y)
+        )

@@ -5,6 +5,7 @@ come from users, so they never go into a kernel or into HDL.
 """
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -164,6 +165,23 @@ class ConvWeightGradient(Spec):
 
 
 @dataclass(frozen=True)
+class BatchNormGradient(SummingSpec):
+    """Batch norm's input gradient: `a * dy + b * x + c`, with the host's `a`, `b` and `c`."""
+
+    dy: Tensor
+    x: Tensor
+    weight: Array  # `a` and `b`, for each channel
+    bias: Array  # `c`: int32, at the sum's exponent
+
+    @property
+    def terms(self) -> int:
+        return 2
+
+    def bound(self, words: Format) -> int:
+        return super().bound(words) + (1 << words.bias_bits)
+
+
+@dataclass(frozen=True)
 class MaxPool(TensorSpec):
     x: Tensor
     winners: Tensor | None  # each window's winning tap, row-major; left out if nothing needs it
@@ -230,17 +248,31 @@ class ReluGradient(TensorSpec):
 
 @dataclass(frozen=True)
 class Lookup(TensorSpec):
+    """Each word's entry in a table. Only the host needs the last two fields, to make the table."""
+
     x: Tensor
     table: Array
-    function: Expression  # only the host needs this, to make the table
+    function: Expression
+    tangent: bool = False  # the table has where the function's tangents cross the y axis
 
 
 @dataclass(frozen=True)
 class LookupGradient(SummingSpec):
+    """`dy` times the entry of `x` in the table of a function's derivative."""
+
     dy: Tensor
     x: Tensor
-    table: Array  # of the derivative
+    table: Array
     function: Expression
+    tangent: bool = False  # `dy` is `x`, and this is the other term of the tangent
+
+
+@dataclass(frozen=True)
+class Product(SummingSpec):
+    """Each value times its own factor, as dropout applies its mask."""
+
+    x: Tensor
+    factor: Tensor
 
 
 @dataclass(frozen=True)
@@ -295,6 +327,17 @@ class Program:
     capacity: int
     results: tuple[Handle, ...]
     training: bool = True
+    # The specs after which the host reads sums, and writes arrays that later specs need.
+    barriers: frozenset[str] = frozenset()
+
+    def segments(self, specs: Iterable[Spec] | None = None) -> list[tuple[Spec, ...]]:
+        """The program's specs, or a run of them, cut after each barrier."""
+        segments: list[list[Spec]] = [[]]
+        for spec in self.specs if specs is None else specs:
+            segments[-1].append(spec)
+            if spec.name in self.barriers:
+                segments.append([])
+        return [tuple(segment) for segment in segments if segment]
 
     @cached_property
     def handles(self) -> dict[str, Handle]:

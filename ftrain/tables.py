@@ -1,5 +1,6 @@
 """The constants that the host makes for the device: function tables and pool reciprocals."""
 
+import math
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -20,22 +21,66 @@ class Table(NamedTuple):
     index_shift: int = 0
 
 
+class _Samples(NamedTuple):
+    """A function at each of a table's entries."""
+
+    x: np.ndarray
+    values: np.ndarray
+    slopes: np.ndarray
+    index_shift: int
+
+
 @lru_cache(maxsize=256)
-def function_tables(function: Expression, exponent: int, words: Format) -> tuple[Table, Table]:
-    """The function's table and its derivative's, for input words at `exponent`."""
+def value_table(function: Expression, exponent: int, words: Format, top: int | None) -> Table:
+    """For input words at `exponent`. With `top`, entries saturate at that power of two."""
+    samples = _samples(function, exponent, words)
+    return _table(samples.values, words, samples.index_shift, top)
+
+
+@lru_cache(maxsize=256)
+def slope_table(function: Expression, exponent: int, words: Format, top: int | None) -> Table:
+    samples = _samples(function, exponent, words)
+    return _table(samples.slopes, words, samples.index_shift, top)
+
+
+@lru_cache(maxsize=256)
+def tangent_tables(
+    function: Expression, exponent: int, words: Format, top: int | None
+) -> tuple[Table, Table]:
+    """The `a` and `b` of each entry's tangent `a * x + b`, which is level beyond `top`."""
+    x, values, slopes, index_shift = _samples(function, exponent, words)
+    reach = math.inf if top is None else 2.0**top
+    slopes = np.where(np.abs(values) < reach, slopes, 0)
+    if index_shift < words.bits - words.index_bits:
+        slopes[[0, 1, -1]] = 0  # these also serve all the inputs beyond them
+    a = _table(slopes, words, index_shift)
+    b = values.clip(-reach, reach) - np.ldexp(a.entries.astype(np.float64), a.exponent) * x
+    return a, _table(b, words, index_shift)
+
+
+@lru_cache(maxsize=64)
+def magnitudes(function: Expression, exponent: int, words: Format) -> np.ndarray:
+    """The size of the function and of its slope, by `word + words.limit`."""
+    every_word = np.arange(-words.limit, words.limit + 1, dtype=np.float64)
+    return np.abs(functions.evaluate(function, np.ldexp(every_word, exponent)))
+
+
+@lru_cache(maxsize=64)
+def _samples(function: Expression, exponent: int, words: Format) -> _Samples:
     middle = 1 << words.index_bits - 1
     index_shift = _index_shift(function, exponent, words)
-    x = np.ldexp(np.arange(-middle, middle, dtype=np.float64), exponent + index_shift)
+    # Words are rounded up to an index, so that a kink at zero lies between two entries.
+    centres = (np.arange(-middle, middle) << index_shift) - ((1 << index_shift) - 1) / 2
+    x = np.ldexp(centres, exponent)
     x[0] = x[1]  # no symmetric word reaches the first entry
-    value, slope = functions.evaluate(function, x)
-    return _table(value, words, index_shift), _table(slope, words, index_shift)
+    return _Samples(x, *functions.evaluate(function, x), index_shift)
 
 
 def _index_shift(function: Expression, exponent: int, words: Format) -> int:
     """The finest spacing of entries that leaves out only inputs where the function is flat."""
     coarsest = words.bits - words.index_bits
-    if coarsest == 0:
-        return 0
+    if coarsest == 0 or functions.is_steep(function):
+        return coarsest
     every_word = np.arange(-words.limit, words.limit + 1)
     values, _ = functions.evaluate(function, np.ldexp(every_word.astype(np.float64), exponent))
     unit = 2.0 ** words.exponent_for(peak(values))
@@ -67,6 +112,11 @@ def reciprocals(shape: Shape, window: Window, counted: Padding, words: Format | 
     return _table(values, words) if words else Table(values, 0)
 
 
-def _table(values: np.ndarray, words: Format, index_shift: int = 0) -> Table:
+def _table(
+    values: np.ndarray, words: Format, index_shift: int = 0, top: int | None = None
+) -> Table:
     exponent = words.exponent_for(peak(values))
+    if top is not None:
+        exponent = min(exponent, top - (words.bits - 1))
+        values = values.clip(-(2.0**top), 2.0**top)
     return Table(words.quantise(values, exponent), exponent, index_shift)

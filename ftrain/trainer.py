@@ -1,11 +1,15 @@
 """One training step after another: the device's gradients, then the CPU's update."""
 
 import dataclasses
+from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
-from ftrain import interrupts, seeds
-from ftrain.controllers.data import DataController, Minibatch, input_top, shuffled_batches
+from ftrain import interrupts, ranges, seeds
+from ftrain.backends import open_one
+from ftrain.balancing import channel_offsets
+from ftrain.controllers.data import DataController, Minibatch, shuffled_batches
 from ftrain.controllers.module import ModuleController
 from ftrain.controllers.runtime import Counters, RuntimeController
 from ftrain.datasets.augment import crop_and_flip
@@ -14,8 +18,9 @@ from ftrain.errors import DivergedError
 from ftrain.exponents import History
 from ftrain.finetuning import frozen_parameters
 from ftrain.graph import INPUT
+from ftrain.inference import CALIBRATION_BATCH, Inference, complete
 from ftrain.losses import LOSSES
-from ftrain.lowering import lower_training
+from ftrain.lowering import lower_inference, lower_training
 from ftrain.model import Model
 from ftrain.numbers import word_format
 from ftrain.optimisers import learning_rate, optimiser_for
@@ -25,6 +30,8 @@ from ftrain.weights import MasterWeights
 
 # A loss this many times the first one, or than 1 if that is more, has diverged.
 _DIVERGED = 1000
+# The channels' offsets are chosen anew this often, and at each power of two before that.
+_BALANCE_STEPS = 256
 
 
 class Trainer:
@@ -45,21 +52,31 @@ class Trainer:
         self._horizon = recipe.epochs * run.steps_per_epoch
         self._history = History(run.progress.tops)
         self._weights = MasterWeights(run.progress.weights)
-        self._optimiser = optimiser_for(recipe, self._weights)
+        self._optimiser = optimiser_for(recipe, self._weights, model.graph)
         self._optimiser.state.update(run.progress.optimiser)
         self._update = modules.backend.host_update()
-        if INPUT not in model.tops:
-            model.tops = {INPUT: input_top(model.preprocess, split.x)}
-        self._data = DataController(model.preprocess, self.words, model.tops[INPUT])
+        self._hardware = hardware
         frozen = frozen_parameters(model.graph, recipe)
         capacity = min(recipe.batch_size, len(split))
-        self.lowered = lower_training(model.graph, self.words, capacity, frozen)
+        self._lower = partial(lower_training, model.graph, self.words, capacity, frozen)
+        self._offsets = run.progress.offsets
+        if INPUT not in model.tops:
+            sizes = ranges.usual_sizes(model, split.x)
+            self._offsets = channel_offsets(model, self._lower, input_sizes=sizes)
+            model.tops = {INPUT: ranges.input_top(model, self.words, split.x, self._input_offsets)}
+        self._data = DataController(model, self.words, model.tops[INPUT], self._input_offsets)
+        self.clipped_inputs = self._data.saturations(split.x)
         self._batches: tuple[int, list[np.ndarray]] = (-1, [])
+        self._latest: tuple[int, Model] | None = None
+        self._host: ModuleController | None = None
+        self.lowered = self._lower(self._offsets)
         self.load()
 
     def load(self) -> None:
         """Put the training program on the device; call it again after any other has run."""
-        self._runtime = RuntimeController(self._modules, self.lowered, self._weights, self.counters)
+        self._runtime = RuntimeController(
+            self._modules, self.lowered, self._weights, self.counters, self._offsets
+        )
 
     def step(self) -> int:
         """Train on the next minibatch, and return its size."""
@@ -69,7 +86,10 @@ class Trainer:
         if recipe.augment:
             x = crop_and_flip(x, seeds.generator(recipe.seed, "augment", step))
         targets = self.run.model.targets(batch.y)
-        done = self._runtime.run_exactly(self._minibatch(x, targets), self._history)
+        if step and not (step % _BALANCE_STEPS and step & step - 1):
+            self._balance()
+        minibatch = dataclasses.replace(self._minibatch(x, targets), draw=(recipe.seed, step))
+        done = self._runtime.run_exactly(minibatch, self._history)
         loss = float(self._loss.values(self._runtime.outputs(done), targets).sum() / len(batch))
         if not loss < _DIVERGED * max(losses[0] if losses else loss, 1):
             raise DivergedError(f"the loss reached {loss:.3g} at step {step + 1}")
@@ -77,6 +97,7 @@ class Trainer:
         rate = learning_rate(recipe, step, self._horizon)
         with interrupts.held():
             self._optimiser.update(gradients, rate, step + 1, self._update)
+            self._runtime.parameters.update_running_statistics(step + 1)
             self._history.record(done.tops)
             losses.append(loss)
             self.overlap += done.outcome.overlap
@@ -84,17 +105,52 @@ class Trainer:
 
     def latest_model(self) -> Model:
         """The model as it stands, sharing the weights that the next step changes."""
-        tops = {name: top for name, top in self._history.predict().items() if ":" not in name}
-        tops[INPUT] = self.run.model.tops[INPUT]
-        return dataclasses.replace(self.run.model, weights=dict(self._weights.values), tops=tops)
+        if self._latest and self._latest[0] == self.run.steps:
+            return self._latest[1]
+        weights, offsets = dict(self._weights.values), self._offsets
+        model = dataclasses.replace(self.run.model, weights=weights, offsets=offsets)
+        tops = {**self._history.predict(), INPUT: self._data.top}
+        needed = lower_inference(model.graph, self.words, 1, offsets).ranged
+        model.tops = complete(needed, tops) if self.run.steps else {INPUT: self._data.top}
+        if self.lowered.norms and self.words and self.run.steps:
+            # The stored statistics give other values than a minibatch's did, and fold into weights.
+            x = self._split.x[:: -(-len(self._split) // self._calibration_samples)]
+            inference = Inference(self._calibrating(), model, self.words, CALIBRATION_BATCH)
+            inference.calibrate(x, model.tops, self._input_offsets)
+        self._latest = (self.run.steps, model)
+        return model
 
     def update_run(self) -> None:
         """Bring `run` up to date, to be saved or returned."""
         latest = self.latest_model()
         tops = {name: list(recent) for name, recent in self._history.tops.items()}
-        self.run.progress = Progress(latest.weights, self._optimiser.state, tops)
+        self.run.progress = Progress(latest.weights, self._optimiser.state, tops, self._offsets)
         if self.run.best_epoch is None:
             self.run.model = latest
+
+    @property
+    def _input_offsets(self) -> Sequence[int]:
+        return self._offsets.get(INPUT, (0,))
+
+    @property
+    def _calibration_samples(self) -> int:
+        """About a few steps' worth of work, and enough to show the ranges."""
+        return min(max(2 * self.lowered.program.capacity, CALIBRATION_BATCH), 256)
+
+    def _calibrating(self) -> ModuleController:
+        """A backend of this process alone, so that a save needs neither a board nor other ranks."""
+        if not self._host:
+            name = "emu" if self._hardware.backend == "emu" else "ref"
+            self._host = ModuleController(open_one(Hardware(name, self._hardware.device)))
+        return self._host
+
+    def _balance(self) -> None:
+        """Follow the weights with the channels' offsets. The input's stay."""
+        model = dataclasses.replace(self.run.model, weights=self._weights.values)
+        offsets = channel_offsets(model, self._lower, input_offsets=self._input_offsets)
+        if offsets != self._offsets:
+            self._offsets, self.lowered = offsets, self._lower(offsets)
+            self.load()
 
     def _minibatch(self, x: np.ndarray, targets: np.ndarray) -> Minibatch:
         """Samples that another rank trains on are left as zeros."""

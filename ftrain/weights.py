@@ -33,6 +33,14 @@ class MasterWeights:
         self._peaks[name], self.tops[name] = new_peak, _top(new_peak)
         self.versions[name] += 1
 
+    def replace(self, name: str, values: np.ndarray) -> None:
+        """Hold these values under the name, which may be new."""
+        self.values[name] = values = np.ascontiguousarray(values, np.float32)
+        if name not in self.versions:
+            self.versions[name], self.words[name] = 0, np.empty(values.size, np.int16)
+        self.rounders[name] = _NO_ROUNDER
+        self.changed(name, peak(values))
+
     def keep_words_in(self, name: str, memory: np.ndarray) -> None:
         self.words[name], self.rounders[name] = memory.reshape(-1), _NO_ROUNDER
 

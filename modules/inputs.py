@@ -1,11 +1,10 @@
 """The input controller's last stage: from beats to the buffers, through the table if asked."""
 
-from myhdl import always, always_comb
+from myhdl import always, always_comb, intbv
 
 from ftrain.hardware.design import BANKS, MEMORY_WORD_BITS, Design, Unit, log2
 from ftrain.hardware.formats import FENCE, LOOKUP, NONZERO, POSITIVE, TABLE, WEIGHTS, WINNERS
 from ftrain.modules.memories import RAM_LATENCY, ram
-from ftrain.modules.rounding import ROUNDING_LATENCY, rounder, scale_decoder, scale_ports
 from ftrain.modules.wires import (
     Bundle,
     Logic,
@@ -20,13 +19,14 @@ from ftrain.modules.wires import (
 )
 
 TABLE_LATENCY = RAM_LATENCY + 1
+INDEX_LATENCY = 4
 
 
 def input_latency(design: Design) -> int:
     """Cycles that the table adds to every load of vectors."""
     if not design.has(Unit.TABLES):
         return 0
-    return TABLE_LATENCY + (ROUNDING_LATENCY if design.bits > design.words.index_bits else 0)
+    return TABLE_LATENCY + (INDEX_LATENCY if design.bits > design.words.index_bits else 0)
 
 
 def narrowed(parts: Parts, data: Wire, bits: int) -> list[Wire]:
@@ -88,9 +88,10 @@ def input_stage(
         parts.append(addressed(beat, TABLE, write))
         indices = words
         if bits > index_bits:
-            scale, indices = scale_ports(bits), [unsigned(index_bits) for _ in words]
-            parts.append(scale_decoder(clk, index_shift, scale, index_bits))
-            parts.extend(_index(clk, w, scale, i) for w, i in zip(words, indices, strict=True))
+            indices = [unsigned(index_bits) for _ in words]
+            parts.extend(
+                _index(clk, w, index_shift, i) for w, i in zip(words, indices, strict=True)
+            )
         entries = [unsigned(bits) for _ in words]
         parts.extend(
             table(clk, write, row, data, *pair) for pair in zip(indices, entries, strict=True)
@@ -113,16 +114,30 @@ def input_stage(
 
 
 @block
-def _index(clk: Wire, word: Wire, scale: Bundle, index: Wire) -> Logic:
-    bits = len(index)
-    value, rounded = signed(len(word)), signed(bits)
+def _index(clk: Wire, word: Wire, shift: Wire, index: Wire) -> Logic:
+    """A wide word's place in a table: `word / 2**shift`, rounded up and saturated.
 
-    @always_comb
-    def convert() -> None:
-        value.next = word.signed()
-        index.next = rounded[bits:]
+    It comes `INDEX_LATENCY` cycles after the word.
+    """
+    bits, wide = len(index), len(word) + 2
+    limit, reach = (1 << bits - 1) - 1, 1 << wide - 1
+    negated, floored, raised = signed(wide), signed(wide), signed(wide)
 
-    return convert, rounder(clk, value, scale, rounded, flag(), unsigned(len(word)))
+    @always(clk.posedge)
+    def round_up() -> None:
+        value = intbv(0, min=-reach, max=reach)
+        value[:] = word.signed()
+        negated.next = -value
+        floored.next = negated >> shift
+        raised.next = -floored
+        if raised > limit:
+            index.next = limit
+        elif raised < -limit:
+            index.next = limit + 2
+        else:
+            index.next = raised[bits:]
+
+    return round_up
 
 
 @block

@@ -16,7 +16,10 @@ FUNCTIONS = (
     functions.selu(),
     functions.clip(0.0, 6.0),
 )
-KINDS = ("conv", "grouped", "max", "average", "relu", "table", "scale", "residual", "concat")
+KINDS = (
+    *("conv", "grouped", "max", "average", "relu", "table", "scale", "residual", "concat"),
+    *("norm", "dropout"),
+)
 
 
 def random_window(random, shape, most=4):
@@ -47,6 +50,10 @@ def add_random(graph, kind, random):
         graph.add(name, ops.Activation(FUNCTIONS[random.randint(len(FUNCTIONS))]))
     elif kind == "scale":
         graph.add(name, ops.ScaleShift(bias))
+    elif kind == "norm":
+        graph.add(name, ops.BatchNorm(1e-5 if bias else 1e-3, 0.25, affine=random.rand() < 0.8))
+    elif kind == "dropout":
+        graph.add(name, ops.Dropout(float(random.choice([0.1, 0.25, 0.5])), by_channel=not bias))
     elif kind == "residual":
         body = graph.add(f"{name}.conv", ops.Conv(shape[0], Window.square(3, padding=1)))
         graph.add(name, ops.Add(), body, source)
@@ -55,16 +62,20 @@ def add_random(graph, kind, random):
         graph.add(name, ops.Concat(), source, body)
 
 
-def random_graph(seed, depth=4, kinds=None):
-    """A convolution, then `kinds` or `depth` layers of any kind, then dense layers and any loss."""
+def random_graph(seed, depth=4, kinds=None, among=KINDS):
+    """A convolution, then `kinds` or `depth` layers of `among`, then a dense layer and a loss."""
     random = np.random.RandomState(seed)
     shape = (int(random.randint(1, 5)), *(int(size) for size in random.randint(6, 13, 2)))
     graph = Graph(shape, ("softmax", "softmax", "sigmoid", "squared")[random.randint(4)])
-    for kind in ("conv", *(random.choice(KINDS, depth) if kinds is None else kinds)):
+    chosen = list(random.choice(among, depth) if kinds is None else kinds)
+    for kind in ("conv", *chosen):
         add_random(graph, str(kind), random)
     if random.rand() < 0.5:
         graph.add("flatten", ops.Flatten())
         add_random(graph, ("relu", "table", "scale")[random.randint(3)], random)
+        for kind in ("norm", "dropout"):
+            if kind in chosen and random.rand() < 0.5:
+                add_random(graph, kind, random)
     graph.add("fc", ops.Dense(int(random.randint(2, 12))))
     return graph
 

@@ -1,7 +1,7 @@
 """What a backend is: a device that executes specs. It knows no layer, optimiser or data set."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -39,6 +39,12 @@ class Outcome:
     reports: dict[str, Report] = field(default_factory=dict)  # by observed spec
     cycles: dict[str, int] = field(default_factory=dict)  # by module, where there is a clock
     overlap: int = 0  # of those cycles, how many passed while another device's did
+
+    def extend(self, later: "Outcome") -> None:
+        """Take in the outcome of other modules."""
+        self.reports.update(later.reports)
+        self.cycles.update(later.cycles)
+        self.overlap += later.overlap
 
 
 class Backend(ABC):
@@ -88,7 +94,16 @@ class Backend(ABC):
 
 
 class Group(Backend):
-    """Several devices that act as one. It runs a program as one module, and configures itself."""
+    """Several devices that act as one. It configures itself, and its modules are the segments."""
+
+    def run(self, module: Module, arguments: Mapping[str, Arguments], samples: int) -> None:
+        self._segment = self._segments.index(module)
+        self._arguments, self._samples = arguments, samples
+
+    def _segments_of(self, program: Program, hidden: Iterable[str]) -> list[Module]:
+        hidden = frozenset(hidden)
+        self._segments = [Module(specs, hidden) for specs in program.segments()]
+        return self._segments
 
     @property
     @abstractmethod

@@ -28,6 +28,7 @@ class RefBackend(Backend):
     def allocate(self, program: Program) -> list[Module]:
         self._words = program.words
         self._training = program.training
+        self._barriers = program.barriers
         self._dtype = np.int64 if program.words else np.float32
         self._memory: dict[str, np.ndarray] = {}
         self._outcome = Outcome()
@@ -49,7 +50,8 @@ class RefBackend(Backend):
             if isinstance(spec, specs.SummingSpec):
                 results = [self._round(spec, results[0], arguments[spec.name].shift)]
             for handle, values in zip(spec.outputs, results, strict=False):
-                self.write(handle, values)
+                exact = spec.name in self._barriers
+                self._memory[handle.name] = values if exact else values.astype(self._dtype)
 
     def wait(self) -> Outcome:
         outcome, self._outcome = self._outcome, Outcome()
@@ -80,7 +82,14 @@ class RefBackend(Backend):
                 return [conv_input_gradient(dy, weight, spec.window, spec.groups, spec.out.shape)]
             case specs.ConvWeightGradient():
                 x, dy = read(spec.x), read(spec.dy)
+                if self._words is None and spec.name in self._barriers:
+                    x, dy = x.astype(np.float64), dy.astype(np.float64)  # a variance cancels
                 return [conv_weight_gradient(x, dy, spec.window, spec.groups), dy.sum((0, 2, 3))]
+            case specs.BatchNormGradient():
+                a, b, c = (v[:, None, None] for v in (*read(spec.weight).T, read(spec.bias)))
+                return [a * read(spec.dy) + b * read(spec.x) + c]
+            case specs.Product():
+                return [read(spec.x) * read(spec.factor)]
             case specs.MaxPool():
                 x = read(spec.x)
                 windows = gather(x, spec.window, padding=x.min() - abs(x.min()) - 1)
@@ -121,7 +130,7 @@ class RefBackend(Backend):
             value, slope = functions.evaluate(spec.function, x)
             return value if isinstance(spec, specs.Lookup) else slope
         middle = spec.table.size // 2
-        index = np.clip(round_shift(x, index_shift), 1 - middle, middle - 1)
+        index = np.clip(-(-x >> index_shift), 1 - middle, middle - 1)
         return self.read(spec.table)[middle + index]
 
     def _softmax_gradient(self, spec: specs.SoftmaxGradient, index_shift: int) -> np.ndarray:

@@ -10,6 +10,7 @@ from ftrain.graph import INPUT
 from ftrain.lowering import lower_inference
 from ftrain.model import Model
 from ftrain.numbers import Format
+from ftrain.parameters import DeviceParameters
 from ftrain.specs import Arguments, Array
 from ftrain.weights import MasterWeights
 
@@ -41,6 +42,13 @@ class Lookup(Step):
 
 
 @dataclass(frozen=True)
+class Product(Step):
+    """Of its two inputs, word by word, rounded once."""
+
+    shift: int
+
+
+@dataclass(frozen=True)
 class Frozen:
     words: Format
     input_count: int
@@ -54,15 +62,24 @@ class Frozen:
 
 def freeze(model: Model, words: Format) -> Frozen:
     """The model must be calibrated, and have no convolution or pool."""
-    lowered = lower_inference(model.graph, words, 1)
+    lowered = lower_inference(model.graph, words, 1, model.offsets)
     arrays: dict[str, np.ndarray] = {}
 
     def keep(array: Array, values: np.ndarray) -> None:
         arrays[array.name] = values.astype(np.int64)
 
-    scaler = Scaler(lowered.program, MasterWeights(model.weights), keep)
+    parameters = DeviceParameters(lowered, MasterWeights(model.weights), model.offsets)
+    scaler = Scaler(lowered, parameters, keep)
     scaling = scaler.scale({INPUT: model.tops[INPUT] - (words.bits - 1)}, model.tops)
-    steps = [_step(spec, scaling.arguments[spec.name], arrays) for spec in lowered.program.specs]
+    steps: list[Step] = []
+    for spec in lowered.program.specs:
+        arguments = scaling.arguments[spec.name]
+        if isinstance(spec, specs.LookupGradient):
+            table, entries = spec.table.name, arrays[spec.table.name]
+            steps.append(Lookup(table, (spec.x.name,), entries, arguments.index_shift))
+            steps.append(Product(spec.name, (spec.dy.name, table), arguments.shift))
+        else:
+            steps.append(_step(spec, arguments, arrays))
     return Frozen(words, lowered.input.size, steps, scaling.exponents)
 
 
@@ -81,6 +98,12 @@ def _step(spec: specs.Spec, arguments: Arguments, arrays: dict[str, np.ndarray])
             return Affine(
                 spec.name, (spec.x.name,), weights, bias.repeat(positions), arguments.shift
             )
+        case specs.Slice():
+            weights = np.eye(
+                spec.out.size, spec.x.size, spec.start * spec.x.size // spec.x.shape[0]
+            )
+            bias = np.zeros(len(weights), np.int64)
+            return Affine(spec.name, (spec.x.name,), weights.astype(np.int64), bias, 0)
         case specs.Add() | specs.Concat():
             factors = np.repeat(arguments.factors, [part.size for part in spec.parts])
             rows = np.arange(len(factors)) % spec.out.size

@@ -22,8 +22,7 @@ def implied_specs(program: Program, skips: bool) -> dict[str, Spec]:
         if not readers or spec.name in results:
             return False
         if isinstance(spec, specs.Lookup):
-            convolutions = specs.Conv | specs.ConvWeightGradient
-            return all(isinstance(r, convolutions) and r.x.name == spec.name for r in readers)
+            return all(_reads_only_as_input(reader, spec.name) for reader in readers)
         if isinstance(spec, specs.MaxPoolGradient) and spec.window == _HALVING and skips:
             backward = specs.ConvInputGradient | specs.ConvWeightGradient
             return all(
@@ -33,6 +32,12 @@ def implied_specs(program: Program, skips: bool) -> dict[str, Spec]:
         return False
 
     return {spec.name: spec for spec in program.specs if is_implied(spec)}
+
+
+def _reads_only_as_input(reader: Spec, tensor: str) -> bool:
+    if isinstance(reader, specs.ConvWeightGradient):
+        return reader.x.name == tensor != reader.dy.name  # a batch norm's statistics take both
+    return isinstance(reader, specs.Conv)
 
 
 def fuse(

@@ -95,6 +95,10 @@ class _Builder:
                 self.input_gradient(spec)
             case specs.ConvWeightGradient():
                 self.weight_gradient(spec)
+            case specs.BatchNormGradient():
+                self.batch_norm_gradient(spec)
+            case specs.Product():
+                self.product(spec.x, self.flat(spec.factor), spec.out)
             case specs.MaxPool():
                 self.max_pool(spec)
             case specs.MaxPoolGradient():
@@ -113,9 +117,10 @@ class _Builder:
             case specs.Lookup():
                 self.pointwise((self.looked_up(spec, spec.x.flattened()),), spec.out, self.ones(1))
             case specs.ReluGradient():
-                self.product(spec, self.flat(spec.y)._replace(target=formats.POSITIVE))
+                positive = self.flat(spec.y)._replace(target=formats.POSITIVE)
+                self.product(spec.dy, positive, spec.out)
             case specs.LookupGradient():
-                self.product(spec, self.looked_up(spec, spec.x.flattened()))
+                self.product(spec.dy, self.looked_up(spec, spec.x.flattened()), spec.out)
             case specs.Add():
                 self.pointwise(tuple(map(self.flat, spec.parts)), spec.out, self.factors(2))
             case specs.Concat():
@@ -145,14 +150,24 @@ class _Builder:
         filters = self.filters(spec.weight, channels, spec.terms, 1, arrange)
         pool = next((later for later in self.tail if isinstance(later, specs.MaxPool)), None)
         outputs = self.pooled(pool) if pool else (self.out(spec.out),)
-        sums = Sums((self.read(spec.x),), outputs, channels, filters, *shape)
-        if spec.bias:
-            arrange = partial(packing.biases, beat_bytes=self.design.beat_bytes)
-            sums = dataclasses.replace(
-                sums, bias=self.memory.copy(spec.bias, spec.bias.size, arrange)
-            )
-        self.modes.update(adds_bias=bool(spec.bias), pools_sums=bool(pool))
-        self.add(dataclasses.replace(sums, pool=pool.window.kernel if pool else None))
+        self.modes["pools_sums"] = bool(pool)
+        bias, window = self.bias(spec.bias), pool.window.kernel if pool else None
+        self.add(
+            Sums((self.read(spec.x),), outputs, channels, filters, *shape, bias=bias, pool=window)
+        )
+
+    def batch_norm_gradient(self, spec: specs.BatchNormGradient) -> None:
+        channels = Channels(spec.out.shape[0], 1, 1, self.design.columns)
+        arrange = partial(packing.forward_filters, channels=channels)
+        filters = self.filters(spec.weight, channels, spec.terms, 1, arrange)
+        sources = (self.memory.planes(spec.dy), self.memory.planes(spec.x))
+        shape, bias = axes(spec.x.shape, Window()), self.bias(spec.bias)
+        self.add(Sums(sources, (self.out(spec.out),), channels, filters, *shape, bias=bias))
+
+    def bias(self, bias: Array | None) -> int | None:
+        self.modes["adds_bias"] = bool(bias)
+        arrange = partial(packing.biases, beat_bytes=self.design.beat_bytes)
+        return self.memory.copy(bias, bias.size, arrange) if bias else None
 
     def input_gradient(self, spec: specs.ConvInputGradient) -> None:
         channels = _channels(spec.dy, spec.out, spec.groups, self.memory)
@@ -235,9 +250,9 @@ class _Builder:
         )
         self.job.passes.append(partial(softmax.schedule_softmax, softmax=work, design=self.design))
 
-    def product(self, spec: specs.ReluGradient | specs.LookupGradient, held: Planes) -> None:
+    def product(self, x: Tensor, held: Planes, out: Tensor) -> None:
         self.modes["holds"] = True
-        self.pointwise((self.flat(spec.dy), held), spec.out, ByTap())
+        self.pointwise((self.flat(x), held), out, ByTap())
 
     def pointwise(
         self,

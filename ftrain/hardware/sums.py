@@ -1,6 +1,7 @@
 """Descriptors for sums that stay in their lanes: every spec but weight gradients and softmax."""
 
 import itertools
+import math
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import NamedTuple
@@ -246,7 +247,7 @@ class _Tiler:
                     across.taps.start - piece.columns.start,
                 )
                 taps = rows.kernel * columns.kernel
-                unit = taps * self.sums.channels.inputs
+                unit = taps * self.sums.channels.inputs * self.sums.layers
                 pattern = (row * columns.kernel + column, 1, columns.kernel, taps, 0, 0, unit)
             case ByTap(columns=pitch, first=first):
                 row = rows.first_tap + down.taps.start * rows.tap_step
@@ -281,10 +282,10 @@ class _Tiler:
         sums = self.sums
         match sums.weights:
             case Filters(address, spacing):
-                unit = sums.channels.inputs * sums.rows.kernel * sums.columns.kernel
+                unit = math.prod(sums.kernel) * sums.layers
                 first = part.bundle * sums.channels.units + part.units.start
                 start = first * unit + part.piece.start(sums.rows, sums.columns)
-                count = (len(part.units) - 1) * unit + part.piece.size
+                count = (len(part.units) - 1) * unit + part.piece.size * sums.layers
                 return self._fetch_rows(address, start * spacing, count * spacing)
             case ByTap(int() as address, count):
                 return self._fetch_rows(address, 0, min(count, BANKS * self.design.weight_rows))

@@ -64,7 +64,7 @@ def choose_tile(sums: Sums, blocks: int, design: Design) -> Tile | None:
     read = read * len(sums.sources) * design.slices
     weight_rows, streamed = np.array(design.weight_rows), np.array(0)
     if isinstance(weights, Filters):
-        weight_rows = -(-units * terms * weights.spacing // BANKS) + 1
+        weight_rows = -(-units * terms * sums.layers * weights.spacing // BANKS) + 1
         stay = (chunks + 1) * weight_rows <= design.weight_rows
         streamed = np.where(stay, 0, tiles * chunks * weight_rows * design.row_beats)
     elif isinstance(weights, ByPosition):

@@ -28,7 +28,7 @@ class DataParallel(Devices):
         arrays = (handle for handle in program.results if isinstance(handle, Array))
         self._sums = {array.name: np.empty(array.shape, array.dtype) for array in arrays}
         hidden = (module.hidden for device in used for module in device.modules)
-        return [Module(program.specs, frozenset().union(*hidden))]
+        return self._segments_of(program, frozenset().union(*hidden))
 
     def write(self, handle: Handle, values: np.ndarray) -> None:
         if isinstance(handle, Array):
@@ -55,4 +55,6 @@ class DataParallel(Devices):
 
     def _drive(self, index: int) -> Outcome:
         own = share(self._samples, len(self._used), index)
-        return self._devices[index].run(self._arguments, own.stop - own.start)
+        return self._devices[index].run_segment(
+            self._segment, self._arguments, own.stop - own.start
+        )

@@ -5,10 +5,10 @@ from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from contextlib import ExitStack
 from typing import Any, ClassVar, TypeVar
 
-from ftrain.backends.base import Backend, Group, Module
+from ftrain.backends.base import Backend, Group
 from ftrain.controllers.module import ModuleController
 from ftrain.errors import FtrainError
-from ftrain.specs import Arguments, Program, Report
+from ftrain.specs import Program, Report
 from ftrain.updates import Update
 
 Result = TypeVar("Result")
@@ -26,9 +26,6 @@ class Devices(Group):
     @property
     def reconfigurations(self) -> int:
         return sum(device.reconfigurations for device in self._devices)
-
-    def run(self, module: Module, arguments: Mapping[str, Arguments], samples: int) -> None:
-        self._arguments, self._samples = arguments, samples
 
     def describe(self) -> dict[str, Any]:
         facts, count = self._devices[0].backend.describe(), len(self._devices)

@@ -52,7 +52,7 @@ class Pipeline(Devices):
         self._wanted = program.results
         self._given: dict[Handle, np.ndarray] = {}
         hidden = program.handles.keys() - {handle.name for handle in program.results}
-        return [Module(program.specs, frozenset(hidden))]
+        return self._segments_of(program, hidden)
 
     def write(self, handle: Handle, values: np.ndarray) -> None:
         if not isinstance(handle, Array):
@@ -63,26 +63,35 @@ class Pipeline(Devices):
                 self._devices[device].backend.write(handle, values)
 
     def wait(self) -> Outcome:
-        """The pipeline fills and drains within this call, so it is empty at every update."""
-        exchange = self._exchange = Exchange(self._pieces, self._wanted)
+        """The pipeline fills and drains within this call, so it is empty at every barrier."""
+        if self._segment == 0:
+            self._start()
+        exchange = self._exchange
+        self._running = [n for n, p in enumerate(self._pieces) if p.segment == self._segment]
+        self._outcomes: dict[int, list[Outcome]] = {number: [] for number in self._running}
+        sent = {handle.name for n in self._running for handle in self._pieces[n].sends}
+        try:
+            self._at_once(self._drive, {self._pieces[n].device for n in self._running})
+        except BaseException:
+            exchange.cancel()
+            raise
+        self._results |= exchange.sums | {
+            handle.name: np.concatenate(
+                [exchange.take(handle.name, m) for m in range(len(self._sizes))]
+            )
+            for handle in self._wanted
+            if handle.name in sent and not isinstance(handle, Array)
+        }
+        return self._outcome()
+
+    def _start(self) -> None:
+        self._exchange = Exchange(self._pieces, self._wanted)
+        self._results: dict[str, np.ndarray] = {}
         parts = list(ordered_batches(self._samples, self._microbatch))
         self._sizes = [len(range(self._samples)[part]) for part in parts]
-        self._outcomes: list[list[Outcome]] = [[] for _ in self._pieces]
         for handle, values in self._given.items():
             for microbatch, part in enumerate(parts):
-                exchange.send(handle, microbatch, values[: self._samples][part])
-        try:
-            self._at_once(self._drive, self._programs)
-            self._results = exchange.sums | {
-                handle.name: np.concatenate(
-                    [exchange.take(handle.name, m) for m in range(len(parts))]
-                )
-                for handle in self._wanted
-                if not isinstance(handle, Array)
-            }
-        finally:
-            exchange.cancel()
-        return self._outcome()
+                self._exchange.send(handle, microbatch, values[: self._samples][part])
 
     def read(self, handle: Handle) -> np.ndarray:
         values = self._results[handle.name]
@@ -95,9 +104,8 @@ class Pipeline(Devices):
     def _drive(self, device: int) -> None:
         controller, exchange = self._devices[device], self._exchange
         backend = controller.backend
-        for piece, modules, outcomes in zip(
-            self._pieces, self._modules, self._outcomes, strict=True
-        ):
+        for number, outcomes in self._outcomes.items():
+            piece, modules = self._pieces[number], self._modules[number]
             if piece.device != device:
                 continue
             controller.prepare(modules)  # while other devices still compute its inputs
@@ -112,7 +120,7 @@ class Pipeline(Devices):
                     exchange.send(handle, microbatch, backend.read(handle))
 
     def _outcome(self) -> Outcome:
-        outcomes = [outcome for stage in self._outcomes for outcome in stage]
+        outcomes = [outcome for stage in self._outcomes.values() for outcome in stage]
         reports = merged(outcome.reports for outcome in outcomes)
         cycles: Counter[str] = Counter()
         for outcome in outcomes:
@@ -121,7 +129,7 @@ class Pipeline(Devices):
             return Outcome(reports)
         jobs = [
             Job(piece.device, COMPUTE, "", sum(outcome.cycles.values()), *piece.traffic(microbatch))
-            for piece, stage in zip(self._pieces, self._outcomes, strict=True)
+            for piece, stage in ((self._pieces[n], self._outcomes[n]) for n in self._running)
             for microbatch, outcome in enumerate(stage)
         ]
         return Outcome(reports, dict(cycles), cycles.total() - int(makespan(schedule(jobs))))

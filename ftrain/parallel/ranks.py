@@ -5,7 +5,7 @@ All ranks get the same sums and make the same update, so no weight is ever sent.
 
 import math
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from ftrain.backends.base import Backend, Group, Module, Outcome
 from ftrain.controllers.module import ModuleController
 from ftrain.parallel.data import shard
 from ftrain.parallel.devices import share
-from ftrain.specs import Arguments, Array, Handle, Program, Report
+from ftrain.specs import Array, Handle, Program, Report, Spec
 from ftrain.updates import Update
 
 
@@ -40,42 +40,30 @@ class Ranks(Group):
 
     def allocate(self, program: Program) -> list[Module]:
         self._own.load(shard(program, self._size))
-        self._observed = [spec.name for spec in program.specs if spec.observed]
-        self._results = program.results
-        layout = {
-            h.name: (h.dtype, h.shape)
-            if isinstance(h, Array)
-            else ("int32", (program.capacity, h.size))
-            for h in program.results
-        }
-        # For each rank: its reconfigurations, its cycles, and each report's two numbers.
-        layout[":reports"] = "int64", (self._size, 1 + len(self._observed), 2)
-        self._buffers, self._views = _packed(layout)
-        hidden = program.handles.keys() - layout.keys()
-        return [Module(program.specs, frozenset(hidden))]
+        self._exchanges = [_Exchange.of(program, specs, self._size) for specs in program.segments()]
+        self._views = {name: view for e in self._exchanges for name, view in e.views.items()}
+        return self._segments_of(program, program.handles.keys() - self._views.keys())
 
     def write(self, handle: Handle, values: np.ndarray) -> None:
         own = values if isinstance(handle, Array) else values[self.share(len(values))]
         if len(own):
             self._own.backend.write(handle, own)
 
-    def run(self, module: Module, arguments: Mapping[str, Arguments], samples: int) -> None:
-        self._arguments, self._samples = arguments, samples
-
     def wait(self) -> Outcome:
-        own = self._run_own_share()
-        table = self._views[":reports"]
+        exchange = self._exchanges[self._segment]
+        own = self._run_own_share(exchange)
+        table = exchange.views[":reports"]
         table[...] = 0
         table[self._rank] = [
             (self._own.reconfigurations, sum(own.cycles.values()) - own.overlap),
-            *(own.reports.get(name, (0, 0)) for name in self._observed),
+            *(own.reports.get(name, (0, 0)) for name in exchange.observed),
         ]
-        self._add_up(*self._buffers)
+        self._add_up(*exchange.buffers)
         largest, total = table.max(axis=0).tolist(), table.sum(axis=0).tolist()
         self._reconfigurations = total[0][0]
         reports = {
             name: Report(largest[row][0], total[row][1])
-            for row, name in enumerate(self._observed, 1)
+            for row, name in enumerate(exchange.observed, 1)
         }
         return Outcome(reports, own.cycles, sum(own.cycles.values()) - largest[0][1])
 
@@ -98,15 +86,15 @@ class Ranks(Group):
     def close(self) -> None:
         self._own.backend.close()
 
-    def _run_own_share(self) -> Outcome:
+    def _run_own_share(self, exchange: "_Exchange") -> Outcome:
         own = self.share(self._samples)
         samples = own.stop - own.start
         if not samples:
-            for buffer in self._buffers:
+            for buffer in exchange.buffers:
                 buffer[...] = 0
             return Outcome()
-        outcome = self._own.run(self._arguments, samples)
-        for handle in self._results:
+        outcome = self._own.run_segment(self._segment, self._arguments, samples)
+        for handle in exchange.results:
             view, values = self._views[handle.name], self._own.backend.read(handle)
             if isinstance(handle, Array):
                 view[...] = values
@@ -114,6 +102,30 @@ class Ranks(Group):
                 view[...] = 0
                 view[own] = values.reshape(samples, -1)
         return outcome
+
+
+class _Exchange(NamedTuple):
+    """What the ranks add up at the end of one segment."""
+
+    observed: list[str]
+    results: list[Handle]
+    buffers: list[np.ndarray]
+    views: dict[str, np.ndarray]
+
+    @classmethod
+    def of(cls, program: Program, specs: tuple[Spec, ...], ranks: int) -> "_Exchange":
+        observed = [spec.name for spec in specs if spec.observed]
+        made = {handle.name for spec in specs for handle in spec.outputs}
+        results = [handle for handle in program.results if handle.name in made]
+        layout = {
+            h.name: (h.dtype, h.shape)
+            if isinstance(h, Array)
+            else ("int32", (program.capacity, h.size))
+            for h in results
+        }
+        # For each rank: its reconfigurations, its cycles, and each report's two numbers.
+        layout[":reports"] = "int64", (ranks, 1 + len(observed), 2)
+        return cls(observed, results, *_packed(layout))
 
 
 def _packed(

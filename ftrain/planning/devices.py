@@ -59,10 +59,10 @@ class Device:
     def weight_seconds(self) -> float:
         """To send the weights that a step has changed, in each form that a module reads."""
         memory, program = self.image.memory, self.image.program
-        convolutions = (
-            s for s in program.specs if isinstance(s, specs.Conv | specs.ConvInputGradient)
-        )
-        arrays = {h for spec in convolutions for h in spec.inputs if isinstance(h, Array)}
+        weighted = specs.Conv | specs.BatchNormGradient
+        inputs = (h for spec in program.specs if isinstance(spec, weighted) for h in spec.inputs)
+        arrays = {handle for handle in inputs if isinstance(handle, Array)}
+        arrays |= {s.weight for s in program.specs if isinstance(s, specs.ConvInputGradient)}
         return self._link(
             len(data)
             for array in arrays

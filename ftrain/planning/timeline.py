@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from ftrain.controllers.data import ordered_batches
+from ftrain.controllers.module import segment_spans
 from ftrain.controllers.transfer import cut
 from ftrain.options import Hardware
 from ftrain.parallel.data import shard
@@ -111,26 +112,32 @@ def _data(step: Step, program: Program, most_cycles: float) -> None:
     count = min(step.hardware.devices, program.capacity)
     device = Device(shard(program, count), step.hardware, most_cycles)
     step.devices = dict.fromkeys(range(count), device)
-    every, tensors = (
-        range(len(device.image.jobs)),
-        [h for h in program.given if isinstance(h, Tensor)],
-    )
-    started, finished = ([(stage, n) for n in range(count)] for stage in (_STARTED, _FINISHED))
+    tensors = [handle for handle in program.given if isinstance(handle, Tensor)]
+    modules = [job.module for job in device.image.jobs]
+    spans = segment_spans(modules, program)
     for number in range(count):
         own = share(program.capacity, count, number)
         samples = own.stop - own.start
+        label = "weights, samples"
         seconds = device.weight_seconds + device.transfer_seconds(tensors, samples)
-        step.jobs.append(Job(number, LINK, "weights, samples", seconds, gives=[started[number]]))
-        step.jobs.append(Job(number, COMPUTE, "", 0, needs=started))
-        if step.hardware.strategy == PER_MODULE:
-            for index in every:
-                step.reconfigure(number)
-                step.start(number, range(index, index + 1), samples, counted=not number)
-        else:
-            step.start(number, every, samples, counted=not number)
-        step.jobs.append(Job(number, COMPUTE, "", 0, gives=[finished[number]]))
-        seconds = device.transfer_seconds(program.results, samples)
-        step.jobs.append(Job(number, LINK, "gradients", seconds, needs=finished))
+        for span in spans:
+            started, finished = (
+                [(stage, span.start, n) for n in range(count)] for stage in (_STARTED, _FINISHED)
+            )
+            step.jobs.append(Job(number, LINK, label, seconds, gives=[started[number]]))
+            step.jobs.append(Job(number, COMPUTE, "", 0, needs=started))
+            if step.hardware.strategy == PER_MODULE:
+                for index in span:
+                    step.reconfigure(number)
+                    step.start(number, range(index, index + 1), samples, counted=not number)
+            else:
+                step.start(number, span, samples, counted=not number)
+            step.jobs.append(Job(number, COMPUTE, "", 0, gives=[finished[number]]))
+            made = {handle.name for index in span for handle in modules[index].kept}
+            results = [handle for handle in program.results if handle.name in made]
+            seconds = device.transfer_seconds(results, samples)
+            step.jobs.append(Job(number, LINK, "gradients", seconds, needs=finished))
+            label, seconds = "factors", 0  # they are counted with the weights
 
 
 def _pipeline(step: Step, program: Program, most_cycles: float) -> None:
@@ -143,6 +150,7 @@ def _pipeline(step: Step, program: Program, most_cycles: float) -> None:
     for (number, device), key in zip(step.devices.items(), started, strict=True):
         step.jobs.append(Job(number, LINK, "weights", device.weight_seconds, gives=[key]))
         step.jobs.append(Job(number, COMPUTE, "", 0, needs=started))
+    barriers = [specs[-1].outputs[0].name for specs in program.segments()]
     batch = range(program.capacity)
     sizes = [len(batch[part]) for part in ordered_batches(len(batch), microbatch)]
     for piece in pieces:
@@ -153,6 +161,8 @@ def _pipeline(step: Step, program: Program, most_cycles: float) -> None:
             step.reconfigure(number)
         for index, samples in enumerate(sizes):
             received, sent = piece.traffic(index)
+            if piece.segment:  # a barrier waits for every microbatch
+                received += [(barriers[piece.segment - 1], len(sizes) - 1)]
             seconds = device.transfer_seconds(list(piece.receives.values()), samples)
             step.jobs.append(Job(number, LINK, "receive", seconds, needs=received))
             step.start(number, range(own[0], own[-1] + 1), samples)

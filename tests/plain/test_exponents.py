@@ -3,10 +3,9 @@ import pytest
 
 from ftrain import Model, zoo
 from ftrain.backends.ref import RefBackend
-from ftrain.controllers.data import DataController
+from ftrain.controllers.data import Minibatch
 from ftrain.controllers.module import ModuleController
 from ftrain.controllers.runtime import RuntimeController
-from ftrain.datasets.preprocess import Preprocess
 from ftrain.exponents import HISTORY_STEPS, History
 from ftrain.lowering import lower_training
 from ftrain.numbers import Format
@@ -25,7 +24,7 @@ def runtime():
 
 def batch(scale):
     x = np.random.RandomState(0).uniform(-scale, scale, (16, 20, 1, 1)).astype(np.float32)
-    return DataController(Preprocess(), WORDS, 8).minibatch(x, np.eye(4)[np.arange(16) % 4])
+    return Minibatch(WORDS.quantise(x, -3), -3, np.eye(4)[np.arange(16) % 4])
 
 
 def spare_bits(done):

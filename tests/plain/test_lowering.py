@@ -1,5 +1,7 @@
 """Every backward rule, against PyTorch's autograd."""
 
+import dataclasses
+
 import numpy as np
 import pytest
 import torch
@@ -8,10 +10,9 @@ import ftrain
 from experiments.torch_twin import Twin
 from ftrain import FtrainError, Model, ops, specs, zoo
 from ftrain.backends.ref import RefBackend
-from ftrain.controllers.data import DataController, input_top
+from ftrain.controllers.data import Minibatch, shuffled_batches
 from ftrain.controllers.module import ModuleController
 from ftrain.controllers.runtime import RuntimeController
-from ftrain.datasets.preprocess import Preprocess
 from ftrain.exponents import History
 from ftrain.graph import Graph
 from ftrain.losses import LOSSES
@@ -22,6 +23,17 @@ from ftrain.window import Window
 from tests.networks import KINDS, random_data, random_graph
 
 SAMPLES = 24
+NO_NORM = tuple(kind for kind in KINDS if kind != "norm")
+
+
+def masks(graph, seed, order):
+    """What each dropout layer keeps in the first step, for samples that came in that order."""
+    backend, lowered = RefBackend(), lower_training(graph, None, SAMPLES)
+    backend.allocate(lowered.program)
+    blank = np.zeros((SAMPLES, *graph.input_shape))
+    Minibatch(blank, 0, np.zeros((SAMPLES, graph.output_count)), (seed, 0)).place(backend, lowered)
+    kept = {mask.name: backend._memory[mask.name][np.argsort(order)] != 0 for mask in lowered.masks}
+    return {name.partition(":")[0]: torch.tensor(mask) for name, mask in kept.items()}
 
 
 class Follower(Twin):
@@ -34,14 +46,12 @@ class Follower(Twin):
         super().__init__(model.graph, model.weights)
         self.backend, self.lowered, self.scaling = backend, lowered, done.scaling
         self.forward_error = 0.0
+        self.masks = masks(model.graph, 0, np.arange(SAMPLES))
 
     def apply_layer(self, layer, inputs, *parameters):
-        if isinstance(layer.op, ops.Activation):
-            (table_input,) = (t for t in self.specs(layer)[0].inputs if isinstance(t, specs.Tensor))
-            shift = self.scaling.arguments[layer.name].index_shift
-            spacing = 2.0 ** (self.scaling.exponents[table_input.name] + shift)
-            inputs = [self.replace(inputs[0], (inputs[0] / spacing).round() * spacing)]
         exact = super().apply_layer(layer, inputs, *parameters)
+        if isinstance(layer.op, ops.Activation) and self.specs(layer):
+            exact = self.replace(self.with_table_slope(layer, inputs[0]), exact)
         for spec in self.specs(layer):
             words = torch.tensor(self.backend.read(spec.out)).reshape(exact.shape)
             found = words * 2.0 ** self.scaling.exponents[spec.name]
@@ -49,6 +59,18 @@ class Follower(Twin):
             self.forward_error = max(self.forward_error, error.item())
             return self.replace(exact, found)
         return exact
+
+    def with_table_slope(self, layer, x):
+        """The slope of a wide word is that in the middle of its table's entry."""
+        lookup = next(
+            spec
+            for spec in self.lowered.program.specs
+            if isinstance(spec, specs.Lookup) and spec.name.partition(":")[0] == layer.name
+        )
+        unit = 2.0 ** self.scaling.exponents[lookup.x.name]
+        words = 1 << self.scaling.arguments[lookup.name].index_shift
+        middle = ((x / unit / words).ceil() * words - (words - 1) / 2) * unit
+        return super().apply_layer(layer, [self.replace(x, middle)], None, None)
 
     def specs(self, layer):
         return [spec for spec in self.lowered.program.specs if spec.name == layer.name]
@@ -65,9 +87,8 @@ def errors_in_units(graph, bits, seed):
     data = random_data(graph, SAMPLES, seed).train
     backend, lowered = RefBackend(), lower_training(graph, words, SAMPLES)
     runtime = RuntimeController(ModuleController(backend), lowered, MasterWeights(model.weights))
-    batch = DataController(Preprocess(), words, input_top(Preprocess(), data.x)).minibatch(
-        data.x, loss.targets(data.y, graph.output_count)
-    )
+    targets = loss.targets(data.y, graph.output_count)
+    batch = dataclasses.replace(Minibatch.of(data.x, words), targets=targets)
     done = runtime.run_exactly(batch, History())
     twin = Follower(model, backend, lowered, done).double()
     twin.loss(torch.tensor(data.x).double(), torch.tensor(data.y)).backward()
@@ -92,9 +113,13 @@ def step_error(graph, bits, seed):
     options = {"lr": 1.0, "momentum": 0, "steps": 1, "batch_size": SAMPLES, "evaluate": False}
     run = ftrain.train(model, data, backend="ref", bits=bits, progress=False, **options)
     twin = Twin(graph, model.weights).double()
+    twin.masks = masks(graph, 0, shuffled_batches(SAMPLES, SAMPLES, 0, 0)[0])
     loss = twin.loss(torch.tensor(data.train.x).double(), torch.tensor(data.train.y))
     loss.backward()
     assert run.history["loss"][0] == pytest.approx(loss.item(), rel=0.01)
+    for name, running in twin.statistics.items():
+        tolerance = 1e-5 if bits == "float" else 2.0 ** (7 - bits)
+        np.testing.assert_allclose(run.weights[name], running, rtol=tolerance, atol=tolerance)
     return worst_error({n: weight - run.weights[n] for n, weight in model.weights.items()}, twin)
 
 
@@ -110,15 +135,24 @@ def test_a_quantised_step_comes_closer_to_pytorchs_with_each_width():
     assert errors[2] < 0.01
 
 
-@pytest.mark.parametrize("kinds", [*([kind] for kind in KINDS), None], ids=str)
+@pytest.mark.parametrize("kinds", [*([kind] for kind in NO_NORM), None], ids=str)
 @pytest.mark.parametrize("bits", [8, 12, 16])
 def test_every_operation_is_within_its_quantisation_error(kinds, bits):
     # One rounding is up to 4 units: a bit each for the sign, the headroom, and a peak just past a
     # power of two. A layer also rounds its weights; a gradient has passed through every layer.
     for seed in range(5):
-        forward, backward = errors_in_units(random_graph(seed, kinds=kinds), bits, seed)
+        forward, backward = errors_in_units(random_graph(seed, 4, kinds, NO_NORM), bits, seed)
         assert forward < 4 * 4
         assert backward < 4 * 16
+
+
+@pytest.mark.parametrize("bits", [12, 16])
+def test_batch_norm_is_within_its_quantisation_error(bits):
+    # It magnifies the rounding of a channel by how much less that varies than the others.
+    for seed in range(10):
+        forward, backward = errors_in_units(random_graph(seed, kinds=["norm", "conv"]), bits, seed)
+        assert forward < 4 * 16
+        assert backward < 4 * 64
 
 
 def kinds_of(lowered):

@@ -44,7 +44,7 @@ class EmuBackend(Backend):
             raise FtrainError("--bits float needs --backend ref")
         layouts, self._control, self._launcher, self._kernels = self._compiled_of(program)
         self._memory = Memory(self._queue, program, layouts, self._control.array)
-        self._settings = [0] * self._control.array.size
+        self._settings = self._memory.host_view(self._control.array).data  # quick to index
         self._launcher.bind(self._memory)
         return list(self._kernels)
 
@@ -56,17 +56,18 @@ class EmuBackend(Backend):
         for spec in module.specs:
             shift, index_shift, factors = arguments[spec.name]
             start = self._control.arguments[spec.name]
-            self._settings[start : start + 2 + len(factors)] = shift, index_shift, *factors
-            if spec.name in self._control.reports:
+            self._settings[start], self._settings[start + 1] = shift, index_shift
+            for place, factor in enumerate(factors, start + 2):
+                self._settings[place] = factor
+            if (report := self._control.reports.get(spec.name)) is not None:
+                self._settings[report] = self._settings[report + 1] = 0
                 self._observed.append(spec.name)
         self._queued += self._kernels[module]
 
     def wait(self) -> Outcome:
         queued, observed, self._queued, self._observed = self._queued, self._observed, [], []
-        control = self._memory.host_view(self._control.array)
-        control[:] = self._settings
         self._launcher.run(self._memory, queued, self._samples)
-        values, at = control.tolist(), self._control.reports
+        values, at = self._settings, self._control.reports
         return Outcome({name: Report(values[at[name]], values[at[name] + 1]) for name in observed})
 
     def read(self, handle: Handle) -> np.ndarray:

@@ -99,15 +99,18 @@ class Generator:
         ):
             source = spec.dy
             values.update(axes(spec.window, source.shape, transposed=True))
+        elif isinstance(spec, specs.BatchNormGradient):
+            source = spec.dy
         elif isinstance(spec, specs.MaxPool | specs.AvgPool | specs.Conv):
             source = spec.x
             values.update(axes(spec.window, source.shape))
         else:
             assert isinstance(spec, specs.Slice)
             source = spec.x
-        if isinstance(spec, specs.Conv | specs.ConvInputGradient):
-            bias = stages[0].bias if isinstance(spec, specs.Conv) else None
-            values.update(weight=operands.array(spec.weight), bias=bias, taps=spec.window.taps)
+        if isinstance(spec, specs.Conv | specs.ConvInputGradient | specs.BatchNormGradient):
+            taps = spec.weight.size // spec.out.shape[0]
+            bias = getattr(stages[0], "bias", None)
+            values.update(weight=operands.array(spec.weight), bias=bias, taps=taps)
             at_once = 1 if operands.by_channel else at_once
         vectors, rows, columns = operands.layout(covered).vector_shape
         tiling = Tiling.evenly(vectors, at_once)

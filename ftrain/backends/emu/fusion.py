@@ -28,7 +28,7 @@ def fuse(program: Program) -> list[Module]:
 def pointwise_inputs(spec: Spec) -> tuple[Tensor, ...]:
     """The inputs that a kernel's tail can take straight from the spec before."""
     match spec:
-        case specs.Relu() | specs.Lookup():
+        case specs.Relu() | specs.Lookup() | specs.Product():
             return (spec.x,)
         case specs.ReluGradient() | specs.LookupGradient():
             return (spec.dy,)

@@ -3,6 +3,7 @@
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import pyopencl as cl
@@ -80,16 +81,16 @@ class Chained(Launcher):
             addresses = [memory.address(operand) + offset for operand, offset in kernel.pointers]
             row[2 : 2 + len(addresses)] = addresses
         self._bound = cl.Kernel(self._built, "run_phases")
-        self._last: tuple[Sequence[int], int] | None = None
-        self._span, self._seconds = (0, 0), 0.0
+        self._runs: dict[tuple[tuple[int, ...], int], _Run] = {}
+        self._last: _Run | None = None
+        self._span = (0, 0)
 
     def run(self, memory: Memory, chosen: Sequence[int], samples: int) -> None:
-        if self._last != (chosen, samples):
-            self._choose(chosen, samples)
-        self._counters[:, :, 0] = 0
+        run = self._choose(chosen, samples)
+        run.counters[:, :, 0] = 0
         # A worker that gives up waiting is back at the next launch, so long steps get several.
         phases, started = len(chosen), time.perf_counter()
-        launches = min(int(self._seconds / _LAUNCH_SECONDS) + 1, phases)
+        launches = min(int(run.seconds / _LAUNCH_SECONDS) + 1, phases)
         try:
             for launch in range(launches):
                 self._set_span(launch * phases // launches, (launch + 1) * phases // launches)
@@ -97,7 +98,7 @@ class Chained(Launcher):
                 cl.enqueue_nd_range_kernel(self._queue, self._bound, (2 * self._workers,), (1,))
         finally:
             self._queue.finish()  # they use memory that only Python keeps alive
-        self._seconds = time.perf_counter() - started
+        run.seconds = time.perf_counter() - started
 
     def _set_span(self, first: int, last: int) -> None:
         if self._span != (first, last):
@@ -105,10 +106,24 @@ class Chained(Launcher):
             self._bound.set_arg(3, np.int32(last))
             self._span = (first, last)
 
-    def _choose(self, chosen: Sequence[int], samples: int) -> None:
-        self._phases = self._table[list(chosen)]
-        self._phases[:, 1] = [self._kernels[number].items_for(samples) for number in chosen]
-        self._counters = np.zeros((len(chosen), self._workers + 2, _SPACING), np.int32)
-        self._bound.set_arg(0, np.uint64(self._phases.ctypes.data))
-        self._bound.set_arg(1, np.uint64(self._counters.ctypes.data))
-        self._last = (chosen, samples)
+    def _choose(self, chosen: Sequence[int], samples: int) -> "_Run":
+        key = (tuple(chosen), samples)
+        if (run := self._runs.get(key)) is None:
+            phases = self._table[list(chosen)]
+            phases[:, 1] = [self._kernels[number].items_for(samples) for number in chosen]
+            counters = np.zeros((len(chosen), self._workers + 2, _SPACING), np.int32)
+            run = self._runs[key] = _Run(phases, counters)
+        if run is not self._last:
+            self._bound.set_arg(0, np.uint64(run.phases.ctypes.data))
+            self._bound.set_arg(1, np.uint64(run.counters.ctypes.data))
+            self._last = run
+        return run
+
+
+@dataclass
+class _Run:
+    """The tables of one list of kernels, and how long it took last."""
+
+    phases: np.ndarray
+    counters: np.ndarray
+    seconds: float = 0.0

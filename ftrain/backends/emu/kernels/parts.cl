@@ -89,8 +89,11 @@
 {% elif stage.kind == "Lookup" %}
     value = look_up({{ stage.table }}, value, index_shift{{ stage.index }}) & {{ stage.in_use }};
 {% elif stage.kind == "LookupGradient" %}
-    const words slope = look_up({{ stage.table }}, {{ stage.x.at() }}, index_shift{{ stage.index }});
+    const words slope = look_up({{ stage.table }}, {{ stage.x.at() if stage.x else "value" }}, index_shift{{ stage.index }});
 {{ finish(stage, "value", products(stage, "low", "value", "slope"), products(stage, "high", "value", "slope")) }}
+{% elif stage.kind == "Product" %}
+    const words factor = {{ stage.factor.at() }};
+{{ finish(stage, "value", products(stage, "low", "value", "factor"), products(stage, "high", "value", "factor")) }}
 {% elif stage.kind == "Add" %}
     const words a = {{ stage.parts[0].at() if stage.parts[0] else "value" }};
     const words b = {{ stage.parts[1].at() if stage.parts[1] else "value" }};

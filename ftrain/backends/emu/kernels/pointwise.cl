@@ -1,5 +1,5 @@
-{# Heads that treat each channel alone: pools, depthwise convolutions, their input gradients, and
-   plain loads. #}
+{# Heads that treat each channel alone: pools, depthwise convolutions, their input gradients, batch
+   norm's, and plain loads. #}
 {% import "parts.cl" as parts %}
     const int first = id % {{ tiling.tiles }} * {{ tiling.size }};
     id /= {{ tiling.tiles }};
@@ -7,7 +7,7 @@
 {% if weight and by_channel %}
     // The tile is one vector. After its taps come the low and high halves of its biases.
     union { words all; short each[LANES]; } filter[{{ taps + 2 }}] = {0};
-    for (int lane = 0; lane < min({{ head.spec.groups }} - first * LANES, LANES); lane++) {
+    for (int lane = 0; lane < min({{ head.spec.out.shape[0] }} - first * LANES, LANES); lane++) {
         for (int tap = 0; tap < {{ taps }}; tap++)
             filter[tap].each[lane] = {{ weight }}[(first * LANES + lane) * {{ taps }}L + tap];
 {% if bias %}
@@ -44,6 +44,13 @@
 {% endif %}
 {% endfor %}
 {% endif %}
+{% if head.kind == "BatchNormGradient" %}
+        const words dy = {{ source.at() }}, x = {{ head.x.at() }};
+{% for half in ("low", "high") %}
+        {{ half }} += to_{{ head.sums }}(dot_pairs(0, zip_{{ half }}(dy, x),
+            {{ "zip_%s(filter[0].all, filter[1].all)" % half if by_channel else "((global const int *)%s)[channel]" % weight }}));
+{% endfor %}
+{% else %}
 {% call parts.taps(rows, "y", "row") %}
 {% call parts.taps(columns, "x", "column") %}
         const words covered = {{ source.at(row="y", column="x") }};
@@ -67,6 +74,7 @@
 {% endif %}
 {% endcall %}
 {% endcall %}
+{% endif %}
 {% if head.kind != "MaxPool" %}
 {{ parts.finish(head, "value", "low", "high") }}
 {% elif head.winners %}

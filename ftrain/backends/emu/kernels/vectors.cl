@@ -132,15 +132,10 @@ INLINE {{ type }} round_{{ type }}({{ type }} sums, int shift) {
 }
 {% endfor %}
 
-INLINE words round_words(words v, int shift) {
-    return pack(round_ints(dot_pairs(0, zip_low(v, ZERO), as_pairs(all_of(1))), shift),
-                round_ints(dot_pairs(0, zip_high(v, ZERO), as_pairs(all_of(1))), shift));
-}
-
 INLINE words look_up(global const short *table, words x, int index_shift) {
     const int middle = {{ 2 ** (words.index_bits - 1) }};
 {% if words.bits > words.index_bits %}
-    x = saturate(round_words(x, index_shift), middle - 1);
+    x = saturate(-(-x >> all_of(index_shift)), middle - 1);
 {% endif %}
 {% if isa.lanes == 32 %}
     // Each gather reads 32 bits; memory has slack after every table.
