@@ -52,7 +52,7 @@ def is_trained(model: Model) -> bool:
 
     A few new layers do not count. Nor do running statistics, which any forward pass moves.
     """
-    if model.tops:  # a run's
+    if model.tops or model.bits:  # ftrain trained it
         return True
     layers = (layer for layer in model.graph.layers if isinstance(layer.op, ops.Conv | ops.Dense))
     brought = (model.weights.get(f"{layer.name}.weight") for layer in layers)

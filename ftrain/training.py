@@ -250,10 +250,8 @@ class Training:
             "classes": list(run.model.classes),
             "steps": run.steps,
             "loss": run.history["loss"][-1] if run.steps else None,
-            "test_accuracy": score.accuracy if score else None,
-            "test_loss": score.loss if score else None,
-            "test_samples": score.samples if score else 0,
-            "saturations": score.saturations if score else 0,
+            **scoring.report(score, run.data),
+            "clipped_inputs": earlier.get("clipped_inputs", 0) + self._trainer.clipped_inputs,
             "best_epoch": run.best_epoch,
             "images_per_second": (
                 self._images / self._seconds if self._seconds else earlier.get("images_per_second")

@@ -18,9 +18,8 @@ class Result(NamedTuple):
 
 
 def add_model(parser: argparse.ArgumentParser, **parsing: Any) -> None:
-    text = (
-        "a zoo name (lenet5, lenet5-classic, mlp, vgg, resnet8), FILE.onnx, FILE.py:NAME or a run"
-    )
+    zoo = "lenet5, lenet5-classic, mlp, vgg, cnn1x, resnet8, resnet20"
+    text = f"a zoo name ({zoo}), FILE.onnx, FILE.py:NAME or a run"
     parser.add_argument("model", metavar="MODEL", help=text, **parsing)
 
 

@@ -82,20 +82,15 @@ def _unused_name(model: str) -> Path:
 
 
 def _summary(report: dict[str, Any]) -> str:
+    from ftrain import scoring
+
     lines = [
         f"{report['steps']:,} steps at {report['images_per_second'] or 0:,.0f} images/s "
         f"(measured on {report['backend']}), {report['replays']} replayed"
     ]
-    if report["test_samples"]:
-        accuracy = report["test_accuracy"]
-        score = "" if accuracy is None else f"accuracy {accuracy:.2%}, "
-        best = f", at the best epoch, {report['best_epoch']}" if report["best_epoch"] else ""
-        lines.append(
-            f"Test {score}loss {report['test_loss']:.4f} "
-            f"(measured on {report['test_samples']:,} held-out samples{best})"
-        )
-    if report["saturations"]:
-        lines.append(f"{report['saturations']:,} values saturated in that test")
+    lines += scoring.summary(report)
+    if report["clipped_inputs"]:
+        lines.append(f"{report['clipped_inputs']:,} input values were clipped in training")
     if "cycles" in report:
         lines.append(f"{report['cycles']:,} cycles ({report['basis']['cycles']}):")
         lines += [f"{n:>15,}  {module}" for module, n in report["module_cycles"].items()]

@@ -130,7 +130,7 @@ def test_a_run_file_is_not_overwritten_or_shared(digits, tmp_path):
 def test_the_file_has_its_documented_layout(tmp_path):
     train("lenet5", out=tmp_path / "run.h5", steps=2, batch_size=4, evaluate=False)
     with h5py.File(tmp_path / "run.h5") as file:
-        assert file.attrs["format_version"] == 1
+        assert file.attrs["format_version"] == 2
         assert file["history/loss"].shape == (2,)
         assert file["weights/conv2.weight"].shape == (50, 20, 5, 5)
         assert (file["weights/fc1.weight"].shape, file["weights/fc1.bias"].dtype) == (
