@@ -57,6 +57,7 @@ def evaluate(model: Any, data: Any = None, **settings: Any) -> Evaluation:
     test = holdout.test_samples(dataset, trained)
     if not test.split:
         raise FtrainError("the data has no test samples")
+    preparation.check_width(trained, recipe, test.split.x)
     with _inference(trained, recipe, hardware) as inference:
         scored = score(inference, test.split)
     seen = test.seen if trained.seen else None
@@ -68,6 +69,7 @@ def predict(model: Any, *inputs: Any, **settings: Any) -> Predictions:
     source, recipe, hardware = open_source(model, settings)
     trained = checked(sources.load_model(source, loss=recipe.loss))
     names, x = samples.read_samples(inputs, recipe, trained)
+    preparation.check_width(trained, recipe, x)
     with _inference(trained, recipe, hardware) as inference:
         outputs = trained.in_own_unit(inference.outputs(x))
     loss, scores, classes = LOSSES[trained.graph.loss], None, trained.classes

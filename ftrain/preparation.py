@@ -7,11 +7,14 @@ import os
 import platform
 from typing import Any
 
-from ftrain import holdout, matching, quantities, recipes, samples, sources
+import numpy as np
+
+from ftrain import holdout, matching, precision, quantities, recipes, samples, sources
 from ftrain.datasets.dataset import TEST_SHARE, Dataset, Split
 from ftrain.errors import FtrainError
 from ftrain.finetuning import with_loss, with_new_head
 from ftrain.model import Model
+from ftrain.numbers import word_format
 from ftrain.options import Recipe, flag
 from ftrain.run import Progress, Run
 
@@ -73,7 +76,10 @@ def new_run(source: Any, data: Any, recipe: Recipe, steps: int | None) -> tuple[
     model.target_scale = quantities.scale_for(model, dataset.train, recipe)
     log.info("%s", _describe_outputs(model))
     recipe = recipes.completed(recipe, known, len(dataset.train), steps)
+    is_trained = bool(model.bits) or recipes.is_trained(model)
     model.initialise(recipe.seed)
+    if is_trained:
+        check_width(model, recipe, dataset.train.x)
     model.tops, model.offsets, model.bits, model.warning = {}, {}, recipe.bits, ""
     facts = {
         "source": whole.source,
@@ -104,6 +110,12 @@ def resume_run(run: Run, data: Any, given: dict[str, Any], steps: int | None) ->
         run.roles = holdout.roles_in_format_1(dataset, run.recipe)
         holdout.remember(dataset, run.model, run.roles)
     return holdout.divided(dataset, run.roles)
+
+
+def check_width(model: Model, recipe: Recipe, x: np.ndarray) -> None:
+    """Compare the model with float on these samples, unless it was trained at this word width."""
+    if model.bits != recipe.bits:
+        precision.check(model, word_format(recipe.bits), x)
 
 
 def own_data(run: Run) -> str:

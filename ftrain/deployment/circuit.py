@@ -7,7 +7,7 @@ import numpy as np
 
 from ftrain.deployment import adders, limits
 from ftrain.deployment.folding import Folding, fold
-from ftrain.deployment.frozen import Affine, Frozen, Lookup, Relu
+from ftrain.deployment.frozen import Affine, Frozen, Lookup, Product, Relu
 from ftrain.deployment.netlist import Builder, Netlist, Term, Value
 from ftrain.graph import INPUT
 
@@ -43,6 +43,11 @@ def build_circuit(network: Frozen, interval: int, multipliers: int | None) -> Ci
             case Lookup():
                 groups = (x[n : n + interval] for n in range(0, len(x), interval))
                 values[name] = [word for group in groups for word in _lookup(builder, group, step)]
+            case Product():
+                pairs = zip(*(values[source] for source in step.inputs), strict=True)
+                products = [Term(builder.multiply(a, b)) for a, b in pairs]
+                rounded = [builder.rounded_sum([term], 0, step.shift) for term in products]
+                values[name] = [builder.clamp(v, -limit, limit) for v in rounded]
     ready = {name: max(value.cycle for value in vector) for name, vector in values.items()}
     return Circuit(*builder.finish(network.input_count, values[network.output]), ready)
 
@@ -65,6 +70,7 @@ def _share_out(
             len(step.weights) if isinstance(step, Affine) else widths[step.inputs[0]]
         )
         tables += -(-widths[step.name] // interval) if isinstance(step, Lookup) else 0
+        operators += widths[step.name] if isinstance(step, Product) else 0
     return foldings, operators, tables
 
 
@@ -83,7 +89,9 @@ def _lookup(builder: Builder, x: list[Value], step: Lookup) -> list[Value]:
     middle = len(step.table) // 2
     changes = np.flatnonzero(np.diff(step.table[1:])) + 1 - middle
     low, high = (int(changes[0]), int(changes[-1]) + 1) if changes.size else (0, 0)
-    index = builder.clamp(builder.rounded_sum([Term(word)], 0, step.index_shift), low, high)
+    if shift := step.index_shift:  # rounded up: the odd bias leaves no ties
+        word = builder.rounded_sum([Term(word, 1)], (1 << shift) - 1, shift + 1)
+    index = builder.clamp(word, low, high)
     found = builder.look_up(
         index, step.table[middle + index.low : middle + index.high + 1].tolist()
     )

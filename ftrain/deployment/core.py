@@ -9,7 +9,6 @@ import numpy as np
 
 from ftrain.controllers.data import DataController
 from ftrain.deployment.netlist import LANE_BITS
-from ftrain.graph import INPUT
 from ftrain.model import Model
 from ftrain.numbers import Format
 from ftrain.options import Recipe
@@ -39,15 +38,16 @@ class Core:
 
     def encode(self, samples: Any) -> np.ndarray:
         """The words of `s_axis_tdata` for whatever `predict` takes, a row for each sample."""
-        model = self.model
-        assert model.preprocess
-        x = read_samples([samples], Recipe(), model)[1]
-        data = DataController(model.preprocess, Format(self.bits), model.tops[INPUT])
-        return data.minibatch(x).words.reshape(len(x), -1)
+        x = read_samples([samples], Recipe(), self.model)[1]
+        return self._data.minibatch(x).words.reshape(len(x), -1)
 
     def decode(self, words: np.ndarray) -> np.ndarray:
         """The network's outputs from the words of `m_axis_tdata`, a quantity in its own unit."""
         return self.model.in_own_unit(np.ldexp(np.asarray(words, np.float64), self.output_exponent))
+
+    @property
+    def _data(self) -> DataController:
+        return DataController.stored(self.model, Format(self.bits))
 
     @property
     def project(self) -> Project:
@@ -57,7 +57,7 @@ class Core:
     @property
     def facts(self) -> dict[str, Any]:
         """For JSON."""
-        model = self.model
+        model, channels = self.model, self.model.graph.input_shape[0]
         assert model.preprocess
         return {
             **vars(self),
@@ -67,6 +67,8 @@ class Core:
             "input_shape": model.graph.input_shape,
             "output_count": model.graph.output_count,
             "preprocess": dataclasses.asdict(model.preprocess),
+            "input_scale": np.broadcast_to(self._data.scale, channels).tolist(),
+            "input_shift": np.broadcast_to(self._data.shift, channels).tolist(),
             "loss": model.graph.loss,
             "classes": model.classes,
             "targets": model.target_names,
@@ -78,9 +80,11 @@ class Core:
     def __str__(self) -> str:
         pace = "clock" if self.interval == 1 else f"{self.interval} clocks"
         unit = ""
+        if (self._data.scale != 1).any() or self._data.shift.any():
+            unit = "Each input also takes the manifest's input_scale and input_shift\n"
         if scale := self.model.target_scale:
             std, mean = (" ".join(f"{v:.9g}" for v in part) for part in (scale.std, scale.mean))
-            unit = f"The quantity is the output times ({std}), plus ({mean})\n"
+            unit += f"The quantity is the output times ({std}), plus ({mean})\n"
         return (
             f"{self.top}: one result every {pace}, {self.latency_cycles} clocks after its sample\n"
             f"{self.multipliers:,} multipliers, {self.adders:,} adders, {self.tables:,} tables\n"

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ftrain import evaluation, outputs, sources
+from ftrain import evaluation, outputs, preparation, sources
 from ftrain.deployment import drawing, limits, samples
 from ftrain.deployment.circuit import build_circuit
 from ftrain.deployment.core import Core
@@ -60,6 +60,8 @@ def deploy(
     outputs.claim(out, (f"{top}.{suffix}", bench, _GRAPH, _DOT, _MANIFEST), force)
 
     trained, x = samples.read_samples(data, trained, recipe)
+    if x is not None:
+        preparation.check_width(trained, recipe, x)
     samples.calibrate(trained, words, x, recipe.seed)
     network = freeze(trained, words)
     circuit = build_circuit(network, int(interval), multipliers)

@@ -10,7 +10,7 @@ import numpy as np
 
 from ftrain import matching, samples, seeds
 from ftrain.backends.ref import RefBackend
-from ftrain.controllers.data import DataController
+from ftrain.controllers.data import DataController, Minibatch, ordered_batches
 from ftrain.controllers.module import ModuleController
 from ftrain.datasets.preprocess import Preprocess
 from ftrain.deployment.frozen import Frozen
@@ -48,10 +48,13 @@ def calibrate(model: Model, words: Format, x: np.ndarray | None, seed: int) -> N
     if x is not None:
         _inference(model, words).calibrate(x[:: -(-len(x) // _CALIBRATION_SAMPLES)])
         return
+    guess = dataclasses.replace(model, preprocess=Preprocess())
     shape = (_CALIBRATION_SAMPLES // 4, *model.graph.input_shape)
-    guess = _taking_prepared_input(model)
-    _inference(guess, words).calibrate(seeds.generator(seed, "calibration").standard_normal(shape))
-    model.tops = guess.tops
+    data = DataController(guess, None)
+    scale, shift = (values[:, None, None] for values in (data.scale, data.shift))
+    standardised = seeds.generator(seed, "calibration").standard_normal(shape)
+    _inference(guess, words).calibrate((standardised - shift) / np.where(scale, scale, 1))
+    model.tops, model.offsets = guess.tops, guess.offsets
     log.warning(
         "%s has no stored exponents, so they are set for standardised inputs, and the core "
         "saturates inputs beyond +-%g. Give --data to fit them to your samples.",
@@ -66,7 +69,6 @@ def bench_vectors(
 
     The user's samples come first, then zeros, random words of every size, and the extremes.
     """
-    assert model.preprocess
     words, count = network.words, network.input_count
     random, reach = seeds.generator(seed, "bench"), 1 << LANE_BITS - 1
     sizes = random.randint(max(words.bits - 5, 0), words.bits, (_RANDOM_SAMPLES, 1))
@@ -79,16 +81,15 @@ def bench_vectors(
     ]
     if x is not None:
         some = x[:: math.ceil(len(x) / min(_BENCH_SAMPLES, _BENCH_WORDS // count))]
-        data = DataController(model.preprocess, words, model.tops[INPUT])
+        data = DataController.stored(model, words)
         parts.insert(0, data.minibatch(some).words.reshape(-1, count))
     inputs = np.concatenate(parts)
-    values = np.ldexp(inputs, network.exponents[INPUT]).reshape(-1, *model.graph.input_shape)
-    outputs = _inference(_taking_prepared_input(model), words).outputs(values)
+    clamped = inputs.clip(-words.limit, words.limit).astype(np.int16)
+    clamped = clamped.reshape(-1, *model.graph.input_shape)
+    inference, exponent = _inference(model, words), network.exponents[INPUT]
+    batches = ordered_batches(len(inputs), CALIBRATION_BATCH)
+    outputs = np.concatenate([inference.of_words(Minibatch(clamped[b], exponent)) for b in batches])
     return inputs, np.ldexp(outputs, -network.exponents[network.output]).astype(np.int64)
-
-
-def _taking_prepared_input(model: Model) -> Model:
-    return dataclasses.replace(model, preprocess=Preprocess())
 
 
 def _inference(model: Model, words: Format) -> Inference:

@@ -17,6 +17,7 @@ from typing import Any
 
 from ftrain.errors import FtrainError
 from ftrain.hardware.design import Design
+from ftrain.hardware.keywords import is_reserved
 
 TOP = "ftrain_core"
 LANGUAGES = ("verilog", "vhdl")
@@ -39,6 +40,8 @@ def check_names(hdl: str, top: str) -> None:
         raise FtrainError(f"--hdl must be verilog or vhdl, not {hdl!r}")
     if not re.fullmatch(r"[A-Za-z](_?[A-Za-z0-9])*", top):
         raise FtrainError(f"{top!r} cannot name a module: use letters, digits and underscores")
+    if is_reserved(top, hdl):
+        raise FtrainError(f"{top!r} cannot name a module: {hdl} reserves that word")
 
 
 def emit(design: Design, hdl: str = "verilog", top: str = TOP) -> dict[str, str]:

@@ -116,6 +116,8 @@ def _untrained():
         (lambda: dense.chain(2, 1), {"multipliers": -1}, "--multipliers must be"),
         (lambda: dense.chain(2, 1), {"bits": "float"}, "with --bits"),
         (lambda: dense.chain(2, 1), {"top": "../a"}, "cannot name a module"),
+        (lambda: dense.chain(2, 1), {"top": "module"}, "verilog reserves that word"),
+        (lambda: dense.chain(2, 1), {"top": "Entity", "hdl": "vhdl"}, "vhdl reserves that word"),
         (lambda: dense.chain(2, 1), {"hdl": "chisel"}, "verilog or vhdl"),
         (lambda: dense.chain(2, 1), {"data": np.ones((4, 3))}, "the model takes"),
     ],

@@ -1,3 +1,4 @@
+import hashlib
 import json
 import shutil
 from pathlib import Path
@@ -7,29 +8,22 @@ import numpy as np
 import pytest
 
 import ftrain
-from ftrain import FtrainError, Run, nn
+from ftrain import FtrainError, Run
 
-# Never write this file again: it stands for the runs that users keep.
+# Never write these files again: they stand for the runs that users keep.
 VERSION_1 = Path(__file__).parents[1] / "files" / "run-format-1.h5"
 QUIETLY = {"backend": "ref", "progress": False}
 
 
-class Network(nn.Module):
-    """The file's network, with one layer of each kind."""
-
-    def __init__(self):
-        self.stem = nn.Sequential(nn.AvgPool2d(4), nn.Conv2d(1, 2, 3, padding=1), nn.ReLU())
-        self.branch = nn.Sequential(nn.BatchNorm2d(2), nn.LeakyReLU(0.1))
-        self.head = nn.Sequential(nn.MaxPool2d(3, 2), nn.Flatten(), nn.Linear(36, 10))
-
-    def forward(self, x):
-        x = self.stem(x)
-        return self.head(nn.cat([x, x + self.branch(x)]))
+def digest(*arrays):
+    return hashlib.sha256(b"".join(array.tobytes() for array in arrays)).hexdigest()[:16]
 
 
-def train(**options):
-    recipe = {"epochs": 2, "batch_size": 200, "optimizer": "adam", "lr": 0.05, "validation": 0.5}
-    return ftrain.train(Network(), **recipe, **options, **QUIETLY)
+def edit_record(path, change):
+    with h5py.File(path, "r+") as file:
+        record = json.loads(file["record"][()].tobytes())
+        del file["record"]
+        file["record"] = np.frombuffer(json.dumps(change(record)).encode(), np.uint8)
 
 
 @pytest.fixture
@@ -37,18 +31,67 @@ def copy(tmp_path):
     return shutil.copy(VERSION_1, tmp_path)
 
 
+@pytest.fixture
+def saved(digits_file, tmp_path):
+    ftrain.train("mlp", digits_file, epochs=3, out=tmp_path / "run.h5", **QUIETLY)
+    return tmp_path / "run.h5"
+
+
 def test_format_1_evaluates_and_exports(tmp_path):
     run = Run.load(VERSION_1)
     assert (run.steps, run.best_epoch, run.test_accuracy) == (12, 1, 0.358)
     assert run.model.weights_sha256 == run.report["weights_sha256"]
-    assert ftrain.evaluate(run, backend="ref").accuracy == run.test_accuracy
     ftrain.export(VERSION_1, tmp_path / "run.onnx")
-    assert ftrain.load_model(tmp_path / "run.onnx").graph.output_count == 10
+    for model in (run, tmp_path / "run.onnx"):
+        score = ftrain.evaluate(model, backend="ref")
+        assert (score.accuracy, score.held_out) == (run.test_accuracy, True)
 
 
-def test_format_1_resumes_to_the_bits_of_a_run_made_today(copy):
-    resumed = ftrain.train(resume=copy, steps=14, **QUIETLY)
-    np.testing.assert_equal(vars(resumed.progress), vars(train(steps=14).progress))
+def test_format_1_predicts_and_resumes_to_the_bits_of_the_version_that_wrote_it(copy):
+    x = ftrain.datasets.load().test.x[:50]
+    assert digest(ftrain.predict(copy, x, backend="ref").outputs) == "bcd8ee421908e6b5"
+    ftrain.train(resume=copy, steps=13, **QUIETLY)  # which saves it in today's format
+    weights = ftrain.train(resume=copy, steps=14, **QUIETLY).progress.weights
+    assert digest(*(weights[name] for name in sorted(weights))) == "8629d9c441fd0caa"
+
+
+def test_channel_exponents_are_stored(saved, tmp_path):
+    run = Run.load(saved)
+    run.model.offsets, run.progress.offsets = {"fc3": [0, -1, -2, 0]}, {"fc3": [-3, 0, 0, 0]}
+    run.save(tmp_path / "other.h5")
+    again = Run.load(tmp_path / "other.h5")
+    assert again.model.offsets == run.model.offsets
+    assert again.progress.offsets == run.progress.offsets
+
+
+@pytest.mark.parametrize(
+    "change", [lambda a: a[:-1], lambda a: a.astype(np.float16), lambda a: a[:, None], None]
+)
+def test_the_optimisers_arrays_are_checked(saved, change):
+    with h5py.File(saved, "r+") as file:
+        name, stored = next(iter(file["optimiser"].items()))
+        values = stored[()]
+        del file["optimiser"][name]
+        file["optimiser"][name if change else "stray"] = change(values) if change else values
+    with pytest.raises(FtrainError, match=f"damaged.*{name}"):
+        ftrain.train(resume=saved, epochs=4, **QUIETLY)
+
+
+@pytest.mark.parametrize("length", [{"epochs": 1}, {"steps": 1}, {"epochs": 3}])
+def test_a_shorter_length_leaves_a_finished_run_as_it_is(saved, length):
+    before = Run.load(saved)
+    ftrain.train(resume=saved, **length, **QUIETLY)
+    after = Run.load(saved)
+    assert (after.recipe, after.step_limit, after.steps) == (before.recipe, None, before.steps)
+
+
+def test_a_diverged_run_warns_when_its_file_or_its_export_is_used(saved, tmp_path, caplog):
+    edit_record(saved, lambda r: r | {"report": r["report"] | {"diverged": "the loss was 9e9"}})
+    ftrain.export(saved, tmp_path / "run.onnx")
+    for model in (saved, tmp_path / "run.onnx"):
+        caplog.clear()
+        ftrain.predict(model, np.zeros((1, 8, 8), np.uint8), backend="ref")
+        assert caplog.text.count("diverged (the loss was 9e9)") == 1
 
 
 def test_a_later_format_is_named(copy):
@@ -63,14 +106,29 @@ def test_a_later_format_is_named(copy):
     [
         ({"classes": ["cat", "dog"]}, "names 2 classes, but has 10 outputs"),
         ({"tops": {"input": 2**40}}, "exponents are out of range"),
+        ({"recent_tops": {"input": []}}, "exponents are out of range"),
+        ({"classes": "0123456789"}, "'0123456789' stands where"),
+        ({"surprise": 1}, "'surprise' is no known key"),
+        ({"preprocess": {"mean": [True]}}, "True stands where float should"),
         ({"step_limit": "12"}, "'12' stands where"),
         ({"recipe": {}}, "its options lack epochs"),
     ],
 )
 def test_an_edited_record_is_checked(copy, change, message):
-    with h5py.File(copy, "r+") as file:
-        record = json.loads(file["record"][()].tobytes()) | change
-        del file["record"]
-        file["record"] = np.frombuffer(json.dumps(record).encode(), np.uint8)
+    edit_record(copy, lambda record: record | change)
     with pytest.raises(FtrainError, match=message):
         Run.load(copy)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"offsets": {"fc3": [0, 0, 0, -(2**40)]}}, "exponents are out of range"),
+        ({"recent_offsets": {"fc3": [0]}}, "do not suit the channels"),
+        ({"target_scale": {"mean": [0], "std": [1]}}, "scale does not suit 4 outputs"),
+    ],
+)
+def test_what_format_2_added_is_checked(saved, change, message):
+    edit_record(saved, lambda record: record | change)
+    with pytest.raises(FtrainError, match=message):
+        Run.load(saved)
