@@ -6,16 +6,18 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from ftrain import nn, scripts, zoo
+from ftrain import foreign_files, nn, scripts, zoo
 from ftrain.errors import FtrainError
 from ftrain.finetuning import with_loss
 from ftrain.graph import Graph
 from ftrain.model import Model
-from ftrain.nn.module import Misfit, own_shape, to_model
+from ftrain.nn.module import Sample, own_shape, sample_shape, to_model
+from ftrain.nn.tensor import Misfit
 from ftrain.run import Run
 from ftrain.window import Shape
 
 _USUAL_IMAGES = ((1, 28, 28), (3, 32, 32), (3, 224, 224))
+_USUAL_LENGTH = 128  # of a time series
 
 
 def sizes_itself(source: Any) -> bool:
@@ -32,17 +34,21 @@ def sizes_itself(source: Any) -> bool:
 
 def load_model(
     source: Any,
-    input_shape: Shape | None = None,
+    input_shape: Sample | list[Sample] | None = None,
     outputs: int | None = None,
     loss: str | None = None,
 ) -> Model:
     """A copy of the model that the caller may change.
 
-    `input_shape` serves only a model that sizes itself, and `outputs` only one of the zoo.
+    `input_shape` serves only a model that sizes itself: one sample's shape, or a list of shapes,
+    of which the model takes the first that suits it. `outputs` serves only one of the zoo.
     `loss` replaces the model's own.
     """
+    if not isinstance(input_shape, list):
+        input_shape = [sample_shape(input_shape)] if input_shape else []
     if isinstance(source, str) and source in zoo.ZOO:
-        return Model(source, zoo.build(source, input_shape, outputs or 10, loss or "softmax"))
+        shape = _zoo_input(source, input_shape)
+        return Model(source, zoo.build(source, shape, outputs or 10, loss or "softmax"))
     if script := _script(source):
         found = scripts.look_up(*script)
         with scripts.errors_of(script[0]):
@@ -50,15 +56,24 @@ def load_model(
     if not isinstance(source, str | os.PathLike):
         return _from_object(source, input_shape, loss)
     path = Path(source)
+    foreign_files.refuse(path)
     if not path.is_file():
         raise FtrainError(f"{source} is no file, and no model of the zoo: {', '.join(zoo.ZOO)}")
     if path.suffix.lower() == ".onnx":
         from ftrain.onnx import importer
 
         return importer.load(path, loss)
-    if path.suffix.lower() in (".pt", ".pth", ".keras", ".tflite", ".pb", ".safetensors"):
-        raise FtrainError(f"{source}: export this model to ONNX, and give the .onnx file")
     return _from_object(Run.load(path), input_shape, loss)
+
+
+def _zoo_input(name: str, shapes: list[Sample]) -> Shape | None:
+    """A network with convolutions prefers an image."""
+    images = [shape for shape in shapes if len(shape) == 3 and name != "mlp"]
+    if not shapes:
+        return None
+    shape = (images or shapes)[0]
+    channels, rows, columns = (1, *shape) if len(shape) == 2 else (*shape, 1, 1)[:3]
+    return channels, rows, columns
 
 
 def _script(source: Any) -> tuple[Path, str] | None:
@@ -75,11 +90,11 @@ def _built(source: Any) -> Any:
     return source() if callable(source) and not _is_module(source) else source
 
 
-def _from_object(source: Any, input_shape: Shape | None, loss: str | None) -> Model:
+def _from_object(source: Any, shapes: list[Sample], loss: str | None) -> Model:
     source = _built(source)
     if _is_module(source):
-        shape = own_shape(source) or input_shape
-        return _from_module(source, shape, loss) if shape else _without_data(source, loss)
+        shapes = [own] if (own := own_shape(source)) else shapes
+        return _first_that_fits(source, shapes, loss) if shapes else _without_data(source, loss)
     if isinstance(source, Run):
         source = source.model
     if isinstance(source, Graph):
@@ -90,7 +105,7 @@ def _from_object(source: Any, input_shape: Shape | None, loss: str | None) -> Mo
     return with_loss(model, loss) if loss else model
 
 
-def _from_module(module: Any, shape: Shape, loss: str | None) -> Model:
+def _from_module(module: Any, shape: Sample, loss: str | None) -> Model:
     if isinstance(module, nn.Module):
         return to_model(module, type(module).__name__, shape, loss)
     from ftrain.onnx import from_torch
@@ -98,19 +113,30 @@ def _from_module(module: Any, shape: Shape, loss: str | None) -> Model:
     return from_torch.convert(module, type(module).__name__, shape, loss)
 
 
-def _without_data(module: Any, loss: str | None) -> Model:
-    """The model for the first of the usual inputs that it takes."""
-    sizes = (getattr(part, "in_features", None) for _, part in module.named_modules())
-    vectors = [(size, 1, 1) for size in sizes if size][:1]
+def _first_that_fits(module: Any, shapes: list[Sample], loss: str | None) -> Model:
     errors = []
-    for shape in (*_USUAL_IMAGES, *vectors):
+    for shape in dict.fromkeys(map(tuple, shapes)):
         try:
-            model = _from_module(module, shape, loss)
+            return _from_module(module, shape, loss)
         except FtrainError as error:
             errors.append(error)
-        else:
-            note = f"With no data and no input_shape, the input is taken to be {shape}."
-            return dataclasses.replace(model, notes=(*model.notes, note))
     cause = min(errors, key=lambda error: isinstance(error, Misfit))
-    message = f"{cause} (with no data and no input_shape, the input's shape was a guess)"
-    raise FtrainError(message).with_traceback(cause.__traceback__) from None
+    if isinstance(cause, Misfit) and len(errors) > 1:
+        message = f"{cause}; nor does it take {' or '.join(map(str, shapes[1:]))}"
+        raise Misfit(message).with_traceback(cause.__traceback__)
+    raise cause
+
+
+def _without_data(module: Any, loss: str | None) -> Model:
+    """The model for the first of the usual inputs that it takes."""
+    parts = [part for _, part in module.named_modules()]
+    features = [size for part in parts if (size := getattr(part, "in_features", None))]
+    channels = [size for part in parts if (size := getattr(part, "in_channels", None))]
+    series = [shape for n in channels[:1] for shape in ((n, _USUAL_LENGTH), (_USUAL_LENGTH, n))]
+    try:
+        model = _first_that_fits(module, [*_USUAL_IMAGES, *zip(features[:1]), *series], loss)
+    except FtrainError as error:
+        message = f"{error} (with no data and no input_shape, the input's shape was a guess)"
+        raise FtrainError(message).with_traceback(error.__traceback__) from None
+    note = f"With no data and no input_shape, the input is taken to be {model.graph.input_shape}."
+    return dataclasses.replace(model, notes=(*model.notes, note))

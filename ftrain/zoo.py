@@ -47,29 +47,59 @@ def mlp(graph: Graph, outputs: int) -> None:
 
 def vgg(graph: Graph, outputs: int) -> None:
     """A small VGG: two 3x3 convolutions and a max-pool at 32, 64 and 128 channels; dense 256."""
-    for stage, channels in enumerate((32, 64, 128), 1):
-        for index in (1, 2):
-            graph.add(f"conv{stage}_{index}", ops.Conv(channels, Window.square(3, padding=1)))
-            graph.add(f"relu{stage}_{index}", ops.Relu())
-        graph.add(f"pool{stage}", ops.MaxPool(_HALVE))
+    _convolution_pairs(graph, (32, 64, 128))
     graph.add("fc1", ops.Dense(256))
     graph.add("relu4", ops.Relu())
     graph.add("fc2", ops.Dense(outputs))
 
 
+def cnn1x(graph: Graph, outputs: int) -> None:
+    """The 1X network of FPGA training papers: pairs of 16, 32 and 64 channels; one dense layer."""
+    _convolution_pairs(graph, (16, 32, 64))
+    graph.add("fc", ops.Dense(outputs))
+
+
+def _convolution_pairs(graph: Graph, widths: tuple[int, ...]) -> None:
+    for stage, channels in enumerate(widths, 1):
+        for index in (1, 2):
+            graph.add(f"conv{stage}_{index}", ops.Conv(channels, Window.square(3, padding=1)))
+            graph.add(f"relu{stage}_{index}", ops.Relu())
+        graph.add(f"pool{stage}", ops.MaxPool(_HALVE))
+
+
 def resnet8(graph: Graph, outputs: int) -> None:
-    """MLPerf Tiny's ResNet-8 without batch norm: residual blocks of 16, 32 and 64 channels."""
-    graph.add("conv1", ops.Conv(16, Window.square(3, padding=1)))
+    """MLPerf Tiny's ResNet-8: a residual block of 16, 32 and 64 channels, with batch norm."""
+    _resnet(graph, outputs, depth=1, as_mlperf=True)
+
+
+def resnet20(graph: Graph, outputs: int) -> None:
+    """He et al.'s ResNet-20: three blocks each of 16, 32 and 64 channels; projection shortcuts."""
+    _resnet(graph, outputs, depth=3, as_mlperf=False)
+
+
+def _resnet(graph: Graph, outputs: int, depth: int, as_mlperf: bool) -> None:
+    """MLPerf's convolutions have biases, and its shortcuts have no batch norm."""
+
+    def normalised_conv(prefix: str, index: int, channels: int, stride: int = 1) -> str:
+        window = Window.square(3, stride, padding=1)
+        graph.add(f"{prefix}conv{index}", ops.Conv(channels, window, bias=as_mlperf))
+        return graph.add(f"{prefix}bn{index}", ops.BatchNorm())
+
+    normalised_conv("", 1, 16)
     skip = graph.add("relu1", ops.Relu())
-    for index, (channels, stride) in enumerate(((16, 1), (32, 2), (64, 2)), 1):
-        block = f"block{index}"
-        graph.add(f"{block}.conv1", ops.Conv(channels, Window.square(3, stride, padding=1)))
-        graph.add(f"{block}.relu1", ops.Relu())
-        body = graph.add(f"{block}.conv2", ops.Conv(channels, Window.square(3, padding=1)))
+    for index in range(3 * depth):
+        block, channels = f"block{index + 1}.", 16 << index // depth
+        stride = channels // graph.shapes[skip][0]
+        normalised_conv(block, 1, channels, stride)
+        graph.add(f"{block}relu1", ops.Relu())
+        body = normalised_conv(block, 2, channels)
         if stride > 1:
-            skip = graph.add(f"{block}.skip", ops.Conv(channels, Window.square(1, stride)), skip)
-        graph.add(f"{block}.add", ops.Add(), body, skip)
-        skip = graph.add(f"{block}.relu2", ops.Relu())
+            projection = ops.Conv(channels, Window.square(1, stride), bias=as_mlperf)
+            skip = graph.add(f"{block}skip", projection, skip)
+            if not as_mlperf:
+                skip = graph.add(f"{block}skip_bn", ops.BatchNorm())
+        graph.add(f"{block}add", ops.Add(), body, skip)
+        skip = graph.add(f"{block}relu2", ops.Relu())
     graph.add("pool", ops.AvgPool(Window(graph.shapes[skip][1:])))
     graph.add("fc", ops.Dense(outputs))
 
@@ -84,7 +114,9 @@ ZOO = {
     "lenet5-classic": Entry(lenet5_classic, (1, 28, 28)),
     "mlp": Entry(mlp, (1, 28, 28)),
     "vgg": Entry(vgg, (3, 32, 32)),
+    "cnn1x": Entry(cnn1x, (3, 32, 32)),
     "resnet8": Entry(resnet8, (3, 32, 32)),
+    "resnet20": Entry(resnet20, (3, 32, 32)),
 }
 
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from ftrain import functions, ops
 from ftrain import padding as modes
 from ftrain.errors import FtrainError
-from ftrain.nn.tensor import Tensor
+from ftrain.nn.tensor import IMAGE, SERIES, Misfit, Tensor
 from ftrain.window import Window
 
 Pair = int | Sequence[int]
@@ -17,10 +17,21 @@ def pair(value: Pair) -> tuple[int, int]:
     return int(rows), int(columns)
 
 
-def image_size(x: Tensor) -> tuple[int, int]:
-    if x.flat:
-        raise FtrainError(f"convolutions and pools take images, not {x.shape[1]} flat features")
-    return x.shape[2], x.shape[3]
+def one_row(value: Pair, rows: int = 1) -> tuple[int, int]:
+    """A size along a time series, as one for an image of a single row."""
+    (columns,) = value if isinstance(value, Sequence) else (value,)
+    return rows, int(columns)
+
+
+def image_size(x: Tensor, rank: int = IMAGE) -> tuple[int, int]:
+    """The rows and columns of a tensor that must have this rank."""
+    if x.rank != rank:
+        wanted = "2-D convolutions and pools take images"
+        if rank == SERIES:
+            wanted = "1-D convolutions and pools take time series"
+        raise Misfit(f"{wanted}, not samples of {x.shape[1:]}")
+    x.check_channels_first()
+    return x.trace.graph.shapes[x.layer][1:]
 
 
 def relu(x: Tensor, inplace: bool = False) -> Tensor:
@@ -90,8 +101,15 @@ log_softmax = softmax
 
 
 def dropout(x: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
-    x.trace.notes["Dropout drops nothing, in training too."] = None
-    return x
+    return x.through(ops.Dropout(float(p)), "dropout") if training and p else x
+
+
+def dropout2d(x: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
+    """Drops whole channels."""
+    return x.through(ops.Dropout(float(p), not x.flat), "dropout") if training and p else x
+
+
+dropout1d = dropout2d
 
 
 def flatten(x: Tensor, start_dim: int = 1) -> Tensor:
@@ -100,10 +118,12 @@ def flatten(x: Tensor, start_dim: int = 1) -> Tensor:
 
 def cat(tensors: Sequence[Tensor], dim: int = 1) -> Tensor:
     first = tensors[0]
-    if dim % len(first.shape) != 1 or any(x.flat != first.flat for x in tensors):
+    for x in tensors:
+        x.check_channels_first()
+    if dim % first.rank != 1 or any(x.rank != first.rank for x in tensors):
         raise FtrainError("cat joins images along their channels, or flat tensors: dim=1")
     layer = first.trace.add(ops.Concat(), *(x.features() for x in tensors), kind="concat")
-    return Tensor(first.trace, layer, first.flat)
+    return Tensor(first.trace, layer, first.rank)
 
 
 def max_pool2d(
@@ -114,7 +134,9 @@ def max_pool2d(
     *,
     ceil_mode: bool = False,
 ) -> Tensor:
-    return x.through(ops.MaxPool(_window(x, kernel_size, stride, padding, ceil_mode)), "pool")
+    return x.through(
+        ops.MaxPool(_window(image_size(x), kernel_size, stride, padding, ceil_mode)), "pool"
+    )
 
 
 def avg_pool2d(
@@ -125,26 +147,69 @@ def avg_pool2d(
     ceil_mode: bool = False,
     count_include_pad: bool = True,
 ) -> Tensor:
-    window = _window(x, kernel_size, stride, padding, ceil_mode)
+    window = _window(image_size(x), kernel_size, stride, padding, ceil_mode)
     return x.through(ops.AvgPool(window, pair(padding if count_include_pad else 0) * 2), "pool")
 
 
 def adaptive_avg_pool2d(x: Tensor, output_size: Pair) -> Tensor:
-    return x.through(ops.AvgPool(_adaptive_window(x, output_size)), "pool")
+    return x.through(ops.AvgPool(_adaptive_window(image_size(x), output_size)), "pool")
 
 
 def adaptive_max_pool2d(x: Tensor, output_size: Pair) -> Tensor:
-    return x.through(ops.MaxPool(_adaptive_window(x, output_size)), "pool")
+    return x.through(ops.MaxPool(_adaptive_window(image_size(x), output_size)), "pool")
 
 
-def _window(x: Tensor, kernel: Pair, stride: Pair | None, padding: Pair, ceil_mode: bool) -> Window:
-    size, window = image_size(x), Window(pair(kernel), pair(stride or kernel), pair(padding) * 2)
+def max_pool1d(
+    x: Tensor,
+    kernel_size: Pair,
+    stride: Pair | None = None,
+    padding: Pair = 0,
+    *,
+    ceil_mode: bool = False,
+) -> Tensor:
+    return x.through(ops.MaxPool(_row_window(x, kernel_size, stride, padding, ceil_mode)), "pool")
+
+
+def avg_pool1d(
+    x: Tensor,
+    kernel_size: Pair,
+    stride: Pair | None = None,
+    padding: Pair = 0,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+) -> Tensor:
+    window = _row_window(x, kernel_size, stride, padding, ceil_mode)
+    counted = one_row(padding if count_include_pad else 0, 0) * 2
+    return x.through(ops.AvgPool(window, counted), "pool")
+
+
+def adaptive_avg_pool1d(x: Tensor, output_size: Pair) -> Tensor:
+    window = _adaptive_window(image_size(x, SERIES), one_row(output_size))
+    return x.through(ops.AvgPool(window), "pool")
+
+
+def adaptive_max_pool1d(x: Tensor, output_size: Pair) -> Tensor:
+    window = _adaptive_window(image_size(x, SERIES), one_row(output_size))
+    return x.through(ops.MaxPool(window), "pool")
+
+
+def _window(
+    size: tuple[int, int], kernel: Pair, stride: Pair | None, padding: Pair, ceil_mode: bool
+) -> Window:
+    window = Window(pair(kernel), pair(stride or kernel), pair(padding) * 2)
     return modes.ceil_mode(window, size) if ceil_mode else window
 
 
-def _adaptive_window(x: Tensor, output_size: Pair) -> Window:
+def _row_window(
+    x: Tensor, kernel: Pair, stride: Pair | None, padding: Pair, ceil_mode: bool
+) -> Window:
+    size = image_size(x, SERIES)
+    return _window(size, one_row(kernel), one_row(stride or kernel), one_row(padding, 0), ceil_mode)
+
+
+def _adaptive_window(size: tuple[int, int], output_size: Pair) -> Window:
     kernel, stride = [], []
-    for length, count in zip(image_size(x), pair(output_size), strict=True):
+    for length, count in zip(size, pair(output_size), strict=True):
         spans = [(i * length // count, -(-(i + 1) * length // count)) for i in range(count)]
         kernel.append(spans[0][1])
         stride.append(max(length // count, 1))

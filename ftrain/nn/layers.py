@@ -13,9 +13,9 @@ from ftrain import padding as modes
 from ftrain.errors import FtrainError
 from ftrain.functions import Expression
 from ftrain.nn import functional
-from ftrain.nn.functional import Pair, pair
-from ftrain.nn.module import Misfit, Module
-from ftrain.nn.tensor import Tensor
+from ftrain.nn.functional import Pair, one_row, pair
+from ftrain.nn.module import UNTRACKED_STATISTICS, Module
+from ftrain.nn.tensor import IMAGE, SERIES, Misfit, Tensor
 from ftrain.window import Window
 
 
@@ -42,6 +42,7 @@ class _Weighted(_Layer):
 
     def forward(self, *inputs: Any) -> Tensor:
         (x,) = inputs
+        x.check_channels_first()
         op, label = self.op(x), x.trace.leaf or type(self).__name__
         if self in x.trace.weighted:
             raise FtrainError(f"{label} is called twice, and layers cannot share weights")
@@ -66,14 +67,18 @@ class Conv2d(_Weighted):
     groups: int = 1
     bias: bool = True
     kind = "conv"
+    rank: ClassVar[int] = IMAGE
+
+    def _pair(self, value: Pair, rows: int = 1) -> tuple[int, int]:
+        return pair(value) if self.rank == IMAGE else one_row(value, rows)
 
     def op(self, x: Tensor) -> ops.Op:
-        self.in_size, size = self.in_channels, functional.image_size(x)
-        if pair(self.dilation) != (1, 1):
+        self.in_size, size = self.in_channels, functional.image_size(x, self.rank)
+        if self._pair(self.dilation) != (1, 1):
             raise FtrainError("dilated kernels are not supported")
-        window = Window(pair(self.kernel_size), pair(self.stride))
+        window = Window(self._pair(self.kernel_size), self._pair(self.stride))
         if not isinstance(self.padding, str):
-            window = dataclasses.replace(window, padding=pair(self.padding) * 2)
+            window = dataclasses.replace(window, padding=self._pair(self.padding, 0) * 2)
         elif self.padding == "same":
             window = modes.same(window, size)
         elif self.padding != "valid":
@@ -84,6 +89,14 @@ class Conv2d(_Weighted):
 class LazyConv2d(Conv2d):
     def __init__(self, *arguments: Any, **keywords: Any) -> None:
         super().__init__(None, *arguments, **keywords)
+
+
+class Conv1d(Conv2d):
+    rank = SERIES
+
+
+class LazyConv1d(LazyConv2d):
+    rank = SERIES
 
 
 @dataclasses.dataclass(eq=False)
@@ -107,20 +120,44 @@ class LazyLinear(Linear):
 
 @dataclasses.dataclass(eq=False)
 class BatchNorm2d(_Weighted):
-    """A trainable scale and shift for each channel. No statistics are gathered."""
-
     num_features: int | None = None
     eps: float = 1e-5
-    momentum: float = 0.1
+    momentum: float | None = 0.1
+    affine: bool = True
+    track_running_stats: bool = True
     kind = "norm"
 
     def op(self, x: Tensor) -> ops.Op:
         self.in_size = self.num_features
-        x.trace.notes["Batch norm gathers no statistics; it trains as a scale and shift."] = None
-        return ops.ScaleShift()
+        if not self.track_running_stats:
+            raise FtrainError(f"{x.trace.leaf or type(self).__name__}: {UNTRACKED_STATISTICS}")
+        momentum = None if self.momentum is None else float(self.momentum)
+        return ops.BatchNorm(float(self.eps), momentum, bool(self.affine))
 
 
-BatchNorm1d = LazyBatchNorm1d = LazyBatchNorm2d = BatchNorm2d
+class LazyBatchNorm2d(BatchNorm2d):
+    def __init__(self, *arguments: Any, **keywords: Any) -> None:
+        super().__init__(None, *arguments, **keywords)
+
+
+BatchNorm1d, LazyBatchNorm1d = BatchNorm2d, LazyBatchNorm2d
+
+
+@dataclasses.dataclass(eq=False)
+class Dropout(_Layer):
+    p: float = 0.5
+    inplace: bool = False
+
+    def forward(self, *inputs: Any) -> Tensor:
+        return functional.dropout(inputs[0], self.p)
+
+
+class Dropout2d(Dropout):
+    def forward(self, *inputs: Any) -> Tensor:
+        return functional.dropout2d(inputs[0], self.p)
+
+
+Dropout1d = Dropout2d
 
 
 def _from_function(name: str, function: Callable[..., Tensor]) -> type[Module]:
@@ -143,10 +180,12 @@ def _activation(x: Tensor, function: Expression | Callable[[Tensor], Tensor]) ->
 
 
 Activation = _from_function("Activation", _activation)
+AdaptiveAvgPool1d = _from_function("AdaptiveAvgPool1d", functional.adaptive_avg_pool1d)
 AdaptiveAvgPool2d = _from_function("AdaptiveAvgPool2d", functional.adaptive_avg_pool2d)
+AdaptiveMaxPool1d = _from_function("AdaptiveMaxPool1d", functional.adaptive_max_pool1d)
 AdaptiveMaxPool2d = _from_function("AdaptiveMaxPool2d", functional.adaptive_max_pool2d)
+AvgPool1d = _from_function("AvgPool1d", functional.avg_pool1d)
 AvgPool2d = _from_function("AvgPool2d", functional.avg_pool2d)
-Dropout = Dropout2d = _from_function("Dropout", functional.dropout)
 ELU = _from_function("ELU", functional.elu)
 Flatten = _from_function("Flatten", functional.flatten)
 GELU = _from_function("GELU", functional.gelu)
@@ -156,6 +195,7 @@ Hardtanh = _from_function("Hardtanh", functional.hardtanh)
 Identity = _from_function("Identity", lambda x: x)
 LeakyReLU = _from_function("LeakyReLU", functional.leaky_relu)
 LogSoftmax = _from_function("LogSoftmax", functional.log_softmax)
+MaxPool1d = _from_function("MaxPool1d", functional.max_pool1d)
 MaxPool2d = _from_function("MaxPool2d", functional.max_pool2d)
 Mish = _from_function("Mish", functional.mish)
 ReLU = _from_function("ReLU", functional.relu)

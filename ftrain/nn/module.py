@@ -4,22 +4,26 @@ import dataclasses
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
+from ftrain import input_scaling
+from ftrain.datasets.layout import DeclaredInput, Layout
 from ftrain.errors import FtrainError
 from ftrain.graph import INPUT, Graph
 from ftrain.model import Model
-from ftrain.nn.tensor import Tensor, Trace
-from ftrain.window import Shape
+from ftrain.nn.tensor import ChannelsLast, Tensor, Trace
 
+Sample = tuple[int, ...]  # the shape of one: features, a time series or an image
 
-class Misfit(FtrainError):
-    """The input has another size than the module expects."""
+UNTRACKED_STATISTICS = (
+    "batch norm needs track_running_stats=True; without stored statistics, "
+    "a sample's answer would depend on the others in its batch"
+)
 
 
 class Module:
     """Keep modules in attributes, and call them in `forward`. Layers take the attributes' names.
 
     A model takes its input's shape from the data, unless `input_shape` gives it: as channels,
-    rows and columns, or as a number of features.
+    rows and columns, as the two axes of a time series, or as a number of features.
     """
 
     input_shape: tuple[int, ...] | int | None = None
@@ -75,7 +79,7 @@ class ModuleList(Module):
         return len(self._modules)
 
     def __getitem__(self, index: int) -> Module:
-        return list(self)[index]
+        return self._modules[str(index)] if str(index) in self._modules else list(self)[index]
 
 
 class Sequential(ModuleList):
@@ -102,37 +106,60 @@ def _first_tensor(inputs: Any) -> Tensor:
     return inputs
 
 
-def own_shape(module: Any) -> Shape | None:
+def own_shape(module: Any) -> Sample | None:
     given = getattr(module, "input_shape", None)
-    if given is None:
-        return None
-    sizes = (given,) if isinstance(given, int) else tuple(given)
-    if len(sizes) not in (1, 3):
-        raise FtrainError(f"input_shape is (channels, rows, columns) or features, not {given}")
-    channels, rows, columns = (*sizes, 1, 1)[:3]
-    return channels, rows, columns
+    return None if given is None else sample_shape(given)
 
 
-def to_model(module: Module, name: str, input_shape: Shape, loss: str | None = None) -> Model:
-    """Run `forward` once. A last softmax or sigmoid chooses the loss, and is left to it."""
-    trace = Trace(Graph(input_shape), {id(m): path for path, m in module.named_modules()})
-    output = module(Tensor(trace, INPUT, flat=input_shape[1:] == (1, 1)))
+def sample_shape(given: int | Iterable[int]) -> Sample:
+    """A sample of one row and column is a vector."""
+    sizes = tuple(map(int, given if isinstance(given, Iterable) else (given,)))
+    if not 1 <= len(sizes) <= 3:
+        raise FtrainError(
+            "input_shape is (channels, rows, columns), a time series' two axes, or features; "
+            f"not {given}"
+        )
+    return sizes[:1] if sizes[1:] == (1, 1) else sizes
+
+
+def to_model(module: Module, name: str, sample: Sample, loss: str | None = None) -> Model:
+    """Trace `forward`. A time series has its channels first, unless `forward` transposes it."""
+    try:
+        return _traced(module, name, Layout(sample), loss)
+    except ChannelsLast:
+        return _traced(module, name, Layout(sample, channels_last=True), loss)
+
+
+def _traced(module: Module, name: str, layout: Layout, loss: str | None) -> Model:
+    """A last softmax or sigmoid chooses the loss, and is left to it."""
+    channels, *size = layout.shape[:: -1 if layout.channels_last else 1]
+    *_, rows, columns = (1, 1, *size)
+    paths = {id(part): path for path, part in module.named_modules()}
+    trace = Trace(Graph((channels, rows, columns)), paths)
+    output = module(Tensor(trace, INPUT, 1 + len(layout.shape), layout.channels_last))
     if not isinstance(output, Tensor):
         raise FtrainError(f"{name}: `forward` must return one tensor, not {type(output).__name__}")
-    function, own = output.function, "softmax"
+    output.check_channels_first()
+    function, own, is_open = output.function, "softmax", False
     if output.is_softmax:
         output = dataclasses.replace(output, is_softmax=False)
     elif isinstance(function, tuple) and function[0] == "Sigmoid" and loss != "squared":
         output, own = dataclasses.replace(output, function=function[1]), "sigmoid"
-    elif output.flatten().shape[1] == 1:
-        own = "sigmoid"
-    needed = {output.computed()}
-    for layer in reversed(trace.graph.layers):
-        needed.update(layer.inputs if layer.name in needed else ())
-    graph = Graph(input_shape, loss or own)
-    for layer in trace.graph.layers:
-        if layer.name in needed:
-            graph.add(layer.name, layer.op, *layer.inputs)
-        else:
-            trace.notes[f"{layer.name} is left out, as the output does not depend on it."] = None
-    return Model(name, graph, notes=tuple(trace.notes))
+    else:
+        own, is_open = "sigmoid" if output.flatten().shape[1] == 1 else own, loss is None
+    pruned = trace.graph.pruned(output.computed())
+    notes = tuple(
+        f"{layer.name} is left out, as the output does not depend on it."
+        for layer in trace.graph.layers
+        if layer.name not in pruned.shapes
+    )
+    graph, weights = input_scaling.gathered(pruned.with_layers(pruned.layers, loss or own), {})
+    return Model(
+        name,
+        graph,
+        weights,
+        notes=notes,
+        declared_input=DeclaredInput(layout),
+        declared_output=output.shape[1:],
+        loss_is_open=is_open,
+    )

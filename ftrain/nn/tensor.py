@@ -13,6 +13,15 @@ from ftrain.graph import Graph
 from ftrain.window import Window
 
 BATCH = -1
+FLAT, SERIES, IMAGE = 2, 3, 4  # the ranks of tensors
+
+
+class Misfit(FtrainError):
+    """The input has another size than the module expects."""
+
+
+class ChannelsLast(FtrainError):
+    """A layer got a time series by step and channel."""
 
 
 class Trace:
@@ -21,7 +30,7 @@ class Trace:
     def __init__(self, graph: Graph, paths: dict[int, str]) -> None:
         self.graph = graph
         self.paths = paths  # of each module, by its id
-        self.notes: dict[str, None] = {}
+        self._reserved = set(paths.values())
         self.scopes: list[str] = [""]  # the paths of the modules with parts
         self.leaf = ""  # the path of the module without parts that is running, if any
         self.weighted: set[object] = set()  # the modules with weights that have run
@@ -31,9 +40,10 @@ class Trace:
     def add(self, op: ops.Op, *inputs: str, kind: str, name: str = "") -> str:
         """A layer called `name`, or where that is empty or taken, numbered in its module."""
         stem = f"{self.scopes[-1]}.{kind}".lstrip(".") if not name else f"{name}_"
-        while not name or name in self.graph.shapes:
+        numbered = False
+        while not name or name in self.graph.shapes or (numbered and name in self._reserved):
             self._counts[stem] += 1
-            name = f"{stem}{self._counts[stem]}"
+            name, numbered = f"{stem}{self._counts[stem]}", True
         return self.graph.add(name, op, *inputs)
 
 
@@ -43,16 +53,23 @@ class Tensor:
 
     trace: Trace
     layer: str
-    flat: bool = False  # seen as batch by features
+    rank: int = IMAGE  # a series is a layer of one row
+    channels_last: bool = False  # a series that is seen by step and channel
     function: Expression = X  # still to be applied; functions in a row share one table
     kind: str = "table"
     name: str = ""  # for the layer that applies the function
     is_softmax: bool = False
 
     @property
+    def flat(self) -> bool:
+        return self.rank == FLAT
+
+    @property
     def shape(self) -> tuple[int, ...]:
         """The batch size is -1."""
         sample = self.trace.graph.shapes[self.layer]
+        if self.rank == SERIES:
+            return (BATCH, *sample[:: -2 if self.channels_last else 2])
         return (BATCH, math.prod(sample)) if self.flat else (BATCH, *sample)
 
     def size(self, dim: int | None = None) -> Any:
@@ -77,11 +94,19 @@ class Tensor:
             return self.trace.add(ops.Flatten(), self.computed(), kind="flatten")
         return self.computed()
 
+    def check_channels_first(self) -> None:
+        if self.channels_last:
+            raise ChannelsLast(
+                "a time series must be (batch, channels, steps) here; use transpose(1, 2)"
+            )
+
     def through(self, op: ops.Op, kind: str) -> "Tensor":
         """The output of a new layer."""
+        if not isinstance(op, ops.Dropout) or op.by_channel:
+            self.check_channels_first()
         source = self.computed() if isinstance(op, ops.Dense) else self.features()
         layer = self.trace.add(op, source, kind=kind, name=self.trace.leaf)
-        return Tensor(self.trace, layer, self.flat or isinstance(op, ops.Dense))
+        return Tensor(self.trace, layer, self.rank, self.channels_last)
 
     def apply(self, function: Expression, kind: str = "table") -> "Tensor":
         """Any function of one value; see `ftrain.functions`."""
@@ -95,7 +120,28 @@ class Tensor:
     def flatten(self, start_dim: int = 1) -> "Tensor":
         if start_dim != 1:
             raise FtrainError(f"flatten starts at dimension 1, not {start_dim}")
-        return dataclasses.replace(self, flat=True)
+        self.check_channels_first()
+        return dataclasses.replace(self, rank=FLAT)
+
+    def transpose(self, first: int, second: int) -> "Tensor":
+        if self.rank != SERIES or {first % SERIES, second % SERIES} != {1, 2}:
+            raise Misfit(f"only a time series' steps and channels can be swapped, not {self.shape}")
+        return dataclasses.replace(self, channels_last=not self.channels_last)
+
+    def permute(self, *axes: Any) -> "Tensor":
+        batch, *others = axes[0] if len(axes) == 1 else axes
+        if (batch, *others) == tuple(range(self.rank)):
+            return self
+        if batch or len(others) != 2:
+            raise Misfit(f"only a time series' steps and channels can be swapped, not {self.shape}")
+        return self.transpose(*others)
+
+    def squeeze(self, dim: int) -> "Tensor":
+        if self.shape[dim] != 1:
+            return self
+        if self.rank != SERIES or dim % SERIES != 2 - self.channels_last:
+            raise Misfit(f"only a time series of one step can be squeezed, not {self.shape}")
+        return dataclasses.replace(self, rank=FLAT, channels_last=False)
 
     def view(self, *shape: Any) -> "Tensor":
         shape = shape[0] if len(shape) == 1 and not isinstance(shape[0], int) else shape
@@ -107,14 +153,21 @@ class Tensor:
 
     reshape = view
 
-    def mean(self, dim: tuple[int, int], keepdim: bool = False) -> "Tensor":
-        if self.flat or isinstance(dim, int) or {axis % 4 for axis in dim} != {2, 3}:
-            raise FtrainError("a mean must be over the rows and columns: dim=(2, 3)")
-        pooled = self.through(ops.AvgPool(Window((self.shape[2], self.shape[3]))), "pool")
+    def mean(self, dim: int | tuple[int, ...], keepdim: bool = False) -> "Tensor":
+        """Over an image's rows and columns, or over a time series' steps."""
+        axes = {axis % self.rank for axis in ((dim,) if isinstance(dim, int) else dim)}
+        if self.rank == SERIES and axes == {1}:
+            pooled = self.transpose(1, 2).mean(2, keepdim)
+            return pooled.transpose(1, 2) if keepdim else pooled
+        if self.flat or axes != set(range(2, self.rank)):
+            raise Misfit("a mean must be over the rows and columns, dim=(2, 3), or over time")
+        pooled = self.through(ops.AvgPool(Window(self.trace.graph.shapes[self.layer][1:])), "pool")
         return pooled if keepdim else pooled.flatten()
 
     def _combine(self, primitive: str, other: "Tensor | float", swap: bool = False) -> "Tensor":
-        if isinstance(other, Tensor) and other.shape != self.shape:
+        if isinstance(other, Tensor) and (
+            other.shape != self.shape or other.channels_last != self.channels_last
+        ):
             raise FtrainError(f"tensors of {self.shape} and {other.shape} do not match")
         if not isinstance(other, Tensor):
             operands = (float(other), X) if swap else (X, float(other))
@@ -125,7 +178,8 @@ class Tensor:
         if primitive not in ("Add", "Sub"):
             raise FtrainError("two different tensors can only be added, subtracted or concatenated")
         parts = self.features(), (-other if primitive == "Sub" else other).features()
-        return Tensor(self.trace, self.trace.add(ops.Add(), *parts, kind="add"), self.flat)
+        layer = self.trace.add(ops.Add(), *parts, kind="add")
+        return Tensor(self.trace, layer, self.rank, self.channels_last)
 
     def __add__(self, other: "Tensor | float") -> "Tensor":
         return self._combine("Add", other)

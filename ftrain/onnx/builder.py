@@ -4,6 +4,7 @@ import dataclasses
 from collections import Counter, defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,6 +18,14 @@ from ftrain.onnx.views import Unsupported, View, in_order, is_in_order
 from ftrain.window import Shape
 
 Weights = dict[str, np.ndarray]
+_WEIGHTED = ("Conv", "Gemm", "MatMul", "BatchNormalization", "Mul")
+
+
+class Writer(NamedTuple):
+    """Gives a constant of the user's graph from a layer's weights, which are keyed by role."""
+
+    role: str  # of the parameter that the constant stands for
+    values: Callable[[Weights], np.ndarray]
 
 
 @dataclass
@@ -24,8 +33,7 @@ class Binding:
     """Where a layer came from."""
 
     nodes: list[Node] = field(default_factory=list)
-    # Each gives a constant of the user's graph from the model's weights.
-    writers: dict[Slot, Callable[[Weights], np.ndarray]] = field(default_factory=dict)
+    writers: dict[Slot, Writer] = field(default_factory=dict)
 
 
 class Builder:
@@ -36,6 +44,7 @@ class Builder:
         self.graph = Graph(input_shape)  # for its shapes; `layers` has the biases that came later
         self.layers: dict[str, Layer] = {}
         self.weights: Weights = {}
+        self.frozen: set[str] = set()
         self.bindings: dict[str, Binding] = defaultdict(Binding)
         self.views: dict[str, View] = {}
         self.trainable: set[str] = set()  # layers with trained weights in or before them
@@ -43,6 +52,7 @@ class Builder:
         self.readers: dict[str, list[Node]] = defaultdict(list)
         self._tables: dict[tuple[str, Expression], str] = {}
         self._counts: Counter[str] = Counter()
+        self._reserved = {weighted_name(node) for node in folded.nodes if node.op in _WEIGHTED}
         for node in folded.nodes:
             for name in node.inputs:
                 self.readers[name].append(node)
@@ -58,7 +68,7 @@ class Builder:
         values = self.constant(node, index)
         if values is None or not np.isfinite(values).all():
             raise Unsupported("its weights are missing, or are not all finite")
-        self.weight_uses[node.inputs[index]] += 1
+        self.weight_uses[node.given_inputs[index]] += 1
         return values.astype(np.float32)
 
     def setting(self, node: Node, name: str, index: int) -> np.ndarray | None:
@@ -114,10 +124,10 @@ class Builder:
 
     def unused(self, name: str, kind: str) -> str:
         """`name`, or where that is empty or taken, a numbered one."""
-        stem = f"{name}_" if name else kind
-        while not name or name in self.graph.shapes:
+        stem, numbered = f"{name}_" if name else kind, False
+        while not name or name in self.graph.shapes or (numbered and name in self._reserved):
             self._counts[stem] += 1
-            name = f"{stem}{self._counts[stem]}"
+            name, numbered = f"{stem}{self._counts[stem]}", True
         return name
 
     def add(self, kind: str, op: ops.Op, *inputs: str, name: str = "") -> str:
@@ -131,21 +141,26 @@ class Builder:
 
     def add_node(self, node: Node, kind: str, op: ops.Op, *inputs: str) -> str:
         """A layer under the node's name."""
-        has_weights = isinstance(op, ops.Conv | ops.Dense | ops.ScaleShift)
-        name = names.given_name(node.name, node.inputs[1] if has_weights else None)
+        has_weights = isinstance(op, ops.Conv | ops.Dense | ops.ScaleShift | ops.BatchNorm)
+        name = weighted_name(node) if has_weights else names.given_name(node.name, None)
         return self.add(kind, op, *inputs, name=name)
 
     def bind(
         self,
         parameter: str,
         values: np.ndarray,
-        slot: Slot,
+        node: Node,
+        index: int,
         to_file: Callable[[np.ndarray], np.ndarray] = lambda values: values,
     ) -> None:
-        """Give a parameter its first values, and say how it goes back into the user's graph."""
+        """Give a parameter its first values, and say how it goes back into the node's input."""
+        layer, _, role = parameter.rpartition(".")
         self.weights[parameter] = np.ascontiguousarray(values, np.float32)
-        writers = self.bindings[parameter.rpartition(".")[0]].writers
-        writers[slot] = lambda weights: to_file(weights[parameter])
+        self.bindings[layer].writers[node.slot(index)] = Writer(
+            role, lambda weights: to_file(weights[role])
+        )
+        if not node.hint.may_train(index):
+            self.frozen.add(parameter)
 
     def stand_in(self, node: Node) -> View:
         """A guess at a refused node's output, so that the nodes after it can be checked."""
@@ -153,3 +168,8 @@ class Builder:
         name = f":{len(self.graph.shapes)}"
         self.graph.shapes[name] = self.shape(source) if source else self.graph.shapes[INPUT]
         return View(name, source.order if source else in_order((1, *self.graph.shapes[name])))
+
+
+def weighted_name(node: Node) -> str:
+    """The user's name for a layer with weights, or nothing."""
+    return node.hint.name or names.given_name(node.name, "".join(node.given_inputs[1:2]))

@@ -11,6 +11,7 @@ import onnx_ir as ir
 from onnxscript import optimizer
 
 from ftrain.errors import FtrainError
+from ftrain.onnx import hints
 from ftrain.onnx.reading import MAX_BYTES, STANDARD_DOMAINS
 
 _POSITION = "ftrain.position"
@@ -30,6 +31,8 @@ class Node:
     outputs: tuple[str, ...]
     attributes: dict[str, Any]
     data_input: int  # the first that is no constant
+    hint: hints.Hint
+    given_inputs: tuple[str, ...]  # in the user's graph, where equal weights still have own names
 
     def slot(self, index: int) -> Slot:
         if self.position is None:
@@ -53,6 +56,7 @@ def fold(proto: onnx.ModelProto) -> Folded:
         node.meta[_POSITION] = position
         for value in node.outputs:
             value.shape = None  # the file's own may be stale, or name a free batch size
+    _keep_dropout(model)
     _fix_input(graph)
     ir.passes.common.RemoveUnusedNodesPass()(model)
     budget = MAX_BYTES // 8
@@ -60,6 +64,8 @@ def fold(proto: onnx.ModelProto) -> Folded:
     def within_budget(node: ir.Node) -> bool:
         nonlocal budget
         shape = _static_shape(node.outputs[0])
+        if node.op_type == "Dropout":
+            return False
         if shape is None:
             return node.op_type not in ("ConstantOfShape", "Expand", "Range", "Tile", "Pad")
         budget -= math.prod(shape)
@@ -75,7 +81,7 @@ def fold(proto: onnx.ModelProto) -> Folded:
     tensors = {name: ir.convenience.get_const_tensor(value) for name, value in values.items()}
     shapes = {name: _static_shape(value) for name, value in values.items()}
     constants = {name: tensor.numpy() for name, tensor in tensors.items() if tensor is not None}
-    nodes = [_node(node) for node in graph if node.op_type != "Constant"]
+    nodes = [_node(node, proto) for node in graph if node.op_type != "Constant"]
     return Folded(
         _constant_factors_last(nodes, constants),
         constants,
@@ -83,6 +89,18 @@ def fold(proto: onnx.ModelProto) -> Folded:
         graph.inputs[0].name or "",
         graph.outputs[0].name or "",
     )
+
+
+def _keep_dropout(model: ir.Model) -> None:
+    """Put every Dropout in training mode, as folding removes the others."""
+    if max(model.opset_imports.get(domain, 0) for domain in STANDARD_DOMAINS) < 12:
+        return
+    for node in [node for node in model.graph if node.op_type == "Dropout"]:
+        mode = ir.node("Constant", [], {"value": ir.tensor(np.array(True))})
+        mode.outputs[0].name = f"{node.outputs[0].name} in training"
+        model.graph.insert_before(node, mode)
+        node.resize_inputs(3)
+        node.replace_input_with(2, mode.outputs[0])
 
 
 def _fix_input(graph: ir.Graph) -> None:
@@ -134,13 +152,17 @@ def _static_shape(value: ir.Value) -> tuple[int, ...] | None:
     return value.shape.numpy() if value.shape is not None and value.shape.is_static() else None
 
 
-def _node(node: ir.Node) -> Node:
+def _node(node: ir.Node, proto: onnx.ModelProto) -> Node:
+    position = node.meta.get(_POSITION)
+    inputs = tuple((value.name or "") if value else "" for value in node.inputs)
     return Node(
         node.op_type if node.domain in STANDARD_DOMAINS else f"{node.domain}.{node.op_type}",
         node.name or "",
-        node.meta.get(_POSITION),
-        tuple((value.name or "") if value else "" for value in node.inputs),
+        position,
+        inputs,
         tuple(value.name or "" for value in node.outputs),
         {name: attribute.value for name, attribute in node.attributes.items()},
         next((i for i, value in enumerate(node.inputs) if value and value.const_value is None), 0),
+        hints.read(node.metadata_props),
+        inputs if position is None else tuple(proto.graph.node[position].input),
     )

@@ -7,12 +7,13 @@ from pathlib import Path
 import numpy as np
 import onnx
 
-from ftrain import ops
+from ftrain import input_scaling, ops
+from ftrain.datasets.layout import DeclaredInput, Layout
 from ftrain.errors import FtrainError
 from ftrain.functions import SIGMOID
 from ftrain.graph import INPUT, Graph
-from ftrain.model import Model
-from ftrain.onnx import layers, layouts, metadata, pointwise, reading, scaling
+from ftrain.model import Model, TargetScale
+from ftrain.onnx import hints, layers, layouts, metadata, pointwise, reading, scaling, writer
 from ftrain.onnx.builder import Binding, Builder, Weights
 from ftrain.onnx.folding import Folded, Node, fold
 from ftrain.onnx.views import Unsupported, View, is_in_order
@@ -22,6 +23,8 @@ _HANDLERS: dict[str, Callable[[Builder, Node], View]] = {
     "Concat": layers.concat,
     "BatchNormalization": scaling.batch_norm,
     "Cast": layouts.cast,
+    "Dropout": layers.dropout,
+    "Identity": layouts.identity,
     "Pad": layouts.pad,
     "Transpose": layouts.transpose,
     **dict.fromkeys(("Gemm", "MatMul"), layers.dense),
@@ -29,7 +32,6 @@ _HANDLERS: dict[str, Callable[[Builder, Node], View]] = {
     **dict.fromkeys(
         ("GlobalAveragePool", "GlobalMaxPool", "ReduceMean", "ReduceMax"), layers.global_pool
     ),
-    **dict.fromkeys(("Identity", "Dropout"), layouts.identity),
     **dict.fromkeys(layouts.RESHAPES, layouts.reshape),
     **dict.fromkeys(pointwise.OPERATORS, pointwise.pointwise),
 }
@@ -51,6 +53,8 @@ class Imported:
     notes: tuple[str, ...]
     bindings: dict[str, Binding]  # by layer
     ending: list[Node]  # the last nodes, which the loss stands for
+    layout: Layout  # of the input
+    output_shape: tuple[int, ...]
 
 
 def load(path: Path, loss: str | None = None) -> Model:
@@ -62,20 +66,39 @@ def load(path: Path, loss: str | None = None) -> Model:
 
 def to_model(proto: onnx.ModelProto, name: str, loss: str | None = None) -> Model:
     try:
-        widened = reading.make_float32(proto)
-        imported = convert(proto)
-        notes = ("The weights are now float32, as its export will be.",) if widened else ()
-        model = Model(name, imported.graph, imported.weights, notes=(*notes, *imported.notes))
-        model = metadata.read(proto, model, loss)
-        loss = model.graph.loss
-        last = imported.ending[0].op if imported.ending else None
-        if (last, loss) == ("Sigmoid", "squared"):  # the error is that of the probabilities
-            model.graph.add(KEPT_SIGMOID, ops.Activation(SIGMOID, "sigmoid"))
-        elif last:
-            model.notes += (f"The last {last} is left to the loss.",)
+        scale = metadata.take_target_scale(proto)
+        if model := writer.read_back(proto, name):
+            model = metadata.read(proto, model, loss, scale)
+        else:
+            model = _foreign_model(proto, name, loss, scale)
+        metadata.restore_ranges(proto, model)
     except _MALFORMED as error:
         raise FtrainError(f"it is damaged: {reading.first_line(error)}") from None
-    model.origin = proto.SerializeToString()
+    return model
+
+
+def _foreign_model(
+    proto: onnx.ModelProto, name: str, loss: str | None, scale: TargetScale | None
+) -> Model:
+    widened = reading.make_float32(proto)
+    imported = convert(proto)
+    notes = ("The weights are now float32, as its export will be.",) if widened else ()
+    model = Model(
+        name,
+        imported.graph,
+        imported.weights,
+        origin=proto.SerializeToString(),
+        notes=(*notes, *imported.notes),
+        declared_input=DeclaredInput(imported.layout, in_file=True),
+        declared_output=imported.output_shape,
+        loss_is_open=not imported.ending,
+    )
+    model = metadata.read(proto, model, loss, scale)
+    last = imported.ending[0].op if imported.ending else None
+    if (last, model.graph.loss) == ("Sigmoid", "squared"):  # the error is that of the probabilities
+        model.graph.add(KEPT_SIGMOID, ops.Activation(SIGMOID, "sigmoid"))
+    elif last:
+        model.notes += (f"The last {last} is left to the loss.",)
     return model
 
 
@@ -84,9 +107,9 @@ def convert(proto: onnx.ModelProto) -> Imported:
     folded = fold(proto)
     if folded.input not in folded.shapes:
         raise FtrainError("its output does not depend on its input")
-    shape, order = layouts.input_layout(folded)
+    shape, layout = layouts.input_layout(folded)
     builder = Builder(folded, shape, reading.opset(proto))
-    builder.views[folded.input] = View(INPUT, order)
+    builder.views[folded.input] = View(INPUT, layouts.input_order(shape, layout))
     ending = _ending(folded)
     _convert_nodes(builder, ending)
     output = builder.computed(builder.views[folded.output])
@@ -94,12 +117,27 @@ def convert(proto: onnx.ModelProto) -> Imported:
         raise FtrainError("its output is padded or transposed; it should be a row of scores")
     loss = LOSS_OF[ending[0].op] if ending else "softmax" if output.order.size > 1 else "sigmoid"
     graph = builder.graph.with_layers(builder.layers.values(), loss)
+    graph.frozen = builder.frozen
+    _check_all_trained(proto, builder)
     for name, size in graph.parameters.items():
         weight = builder.weights[name]
         if weight.shape != size or not np.isfinite(weight).all():
             raise FtrainError(f"{name} must be finite and of shape {size}; it has {weight.shape}")
-    notes = tuple(_notes(builder, proto))
-    return Imported(graph, builder.weights, notes, builder.bindings, ending)
+    graph, scaling_weights = input_scaling.gathered(graph, builder.weights)
+    known = builder.weights | scaling_weights
+    weights = {name: known[name] for name in graph.parameters}
+    notes, output_shape = tuple(_notes(builder, graph)), output.order.shape[1:]
+    return Imported(graph, weights, notes, builder.bindings, ending, layout, output_shape)
+
+
+def _check_all_trained(proto: onnx.ModelProto, builder: Builder) -> None:
+    """No parameter of a module may become a constant."""
+    bound = {slot for binding in builder.bindings.values() for slot in binding.writers}
+    for position, node in enumerate(proto.graph.node):
+        hint = hints.read({entry.key: entry.value for entry in node.metadata_props})
+        for index, name in (hint.trained or {}).items():
+            if (position, index) not in bound:
+                raise hints.untrainable(name, f"it goes into a {node.op_type}")
 
 
 def _ending(folded: Folded) -> list[Node]:
@@ -159,17 +197,15 @@ def _leave_to_loss(builder: Builder, node: Node) -> View:
     return view
 
 
-def _notes(builder: Builder, proto: onnx.ModelProto) -> Iterable[str]:
-    kinds = {name: type(layer.op) for name, layer in builder.layers.items()}
-    norms = [name for name, kind in kinds.items() if kind is ops.ScaleShift]
-    statistics = {builder.layers[name].inputs[0] for name in norms}
-    fixed = [n for n, kind in kinds.items() if kind is ops.Normalise and n not in statistics]
-    dropouts = [n.name or n.output[0] for n in proto.graph.node if n.op_type == "Dropout"]
+def _notes(builder: Builder, graph: Graph) -> Iterable[str]:
+    kinds = {layer.name: type(layer.op) for layer in graph.layers}
+    fixed = [name for name, kind in kinds.items() if kind is ops.Normalise]
+    merged = [name.removesuffix(".statistics") for name in fixed if name.endswith(".statistics")]
+    fixed = [name for name in fixed if not name.endswith(".statistics")]
     shared = [name for name, uses in builder.weight_uses.items() if uses > 1]
     for names, text in (
-        (norms, "Batch norm keeps its stored statistics, and trains as a scale and shift"),
+        (merged, "Batch norm exported as Mul and Add keeps its stored statistics"),
         (fixed, "Constant scaling of the channels is kept, and not trained"),
-        (dropouts, "Dropout drops nothing, in training too"),
         (shared, "Layers that share a tensor each train their own copy"),
     ):
         if names:

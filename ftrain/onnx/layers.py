@@ -26,11 +26,12 @@ def conv(builder: Builder, node: Node) -> View:
     builder.bind(
         f"{name}.weight",
         weight.reshape(*weight.shape[:2], *window.kernel),
-        node.slot(1),
+        node,
+        1,
         lambda trained: trained.reshape(-1, *weight.shape[1:]),
     )
     if has_bias:
-        builder.bind(f"{name}.bias", builder.weight(node, 2), node.slot(2))
+        builder.bind(f"{name}.bias", builder.weight(node, 2), node, 2)
     return builder.channel_first(name, view.order.ndim)
 
 
@@ -52,12 +53,13 @@ def dense(builder: Builder, node: Node) -> View:
     builder.bind(
         f"{name}.weight",
         weight[:, np.argsort(columns)],
-        node.slot(1),
+        node,
+        1,
         lambda trained: trained[:, columns].transpose(axes) / alpha,
     )
     if has_bias:
         bias = beta * np.broadcast_to(builder.weight(node, 2), (1, len(weight)))[0]
-        builder.bind(f"{name}.bias", bias, node.slot(2), lambda trained: trained / beta)
+        builder.bind(f"{name}.bias", bias, node, 2, lambda trained: trained / beta)
     return View(name, in_order((*view.order.shape[:-1], len(weight))))
 
 
@@ -92,6 +94,25 @@ def global_pool(builder: Builder, node: Node) -> View:
         raise FtrainError("it must reduce all the rows and columns, and nothing else")
     kind = ops.MaxPool if "Max" in node.op else ops.AvgPool
     return View(builder.add_node(node, "pool", kind(Window((rows, columns))), view.layer), order)
+
+
+def dropout(builder: Builder, node: Node) -> View:
+    """Dropout at the node's ratio, in whatever mode the file was exported."""
+    ratio = builder.setting(node, "ratio", 1)
+    p = 0.5 if ratio is None else as_written(ratio.item())
+    view = builder.view(node, padded=True)
+    if not p:
+        return view
+    view, by_channel = builder.computed(view), node.hint.by_channel and view.order.ndim > 2
+    if by_channel and channels_along(view.order, builder.shape(view), 1) is None:
+        raise FtrainError("it must drop whole channels, or single values")
+    layer = builder.add_node(node, "dropout", ops.Dropout(p, by_channel), view.layer)
+    return dataclasses.replace(view, layer=layer, sole=True)
+
+
+def as_written(value: float) -> float:
+    """The shortest decimal that gives this float32: 0.1, and not 0.10000000149."""
+    return float(str(np.float32(value)))
 
 
 def add(builder: Builder, node: Node, views: list[View]) -> View:

@@ -6,6 +6,7 @@ import math
 import numpy as np
 from onnx import TensorProto
 
+from ftrain.datasets.layout import Layout
 from ftrain.errors import FtrainError
 from ftrain.graph import Graph
 from ftrain.onnx.builder import Builder
@@ -18,26 +19,33 @@ _SPATIAL = ("Conv", "MaxPool", "AveragePool", "GlobalAveragePool", "GlobalMaxPoo
 _MOST_COLOURS = 4
 
 
-def input_layout(folded: Folded) -> tuple[Shape, np.ndarray]:
-    """The sample's channel-first shape, and where each value of the file's input lies in it."""
+def input_layout(folded: Folded) -> tuple[Shape, Layout]:
+    """The sample's channel-first shape, and how the file's input holds it."""
     declared = folded.shapes[folded.input][1:]
-    sample, channels_last = _first_image(folded) or (
-        declared,
-        len(declared) == 3 and declared[2] <= _MOST_COLOURS < declared[0],
-    )
-    if channels_last:
-        sample = (sample[-1], *sample[:-1])
-    channels, rows, columns = (*sample[:1], *[1] * (3 - len(sample)), *sample[1:])
-    if len(sample) == 2 and not _first_image(folded):  # a grey image, for dense layers
-        channels, rows = rows, channels
-    shape = Graph((channels, rows, columns)).input_shape
-    order = np.moveaxis(in_order(shape), 0, -1) if channels_last else in_order(shape)
-    return shape, order.reshape(1, *declared)
+    if found := _channel_axis(folded):
+        sample, channels_last = found
+        channels, *size = (sample[-1], *sample[:-1]) if channels_last else sample
+    elif len(declared) == 2:  # a grey image, for dense layers
+        channels_last, channels, size = False, 1, list(declared)
+    else:
+        channels_last = len(declared) == 3 and declared[2] <= _MOST_COLOURS < declared[0]
+        channels, *size = (declared[-1], *declared[:-1]) if channels_last else declared
+    *_, rows, columns = (1, 1, *size)
+    return Graph((channels, rows, columns)).input_shape, Layout(declared, channels_last)
 
 
-def _first_image(folded: Folded) -> tuple[tuple[int, ...], bool] | None:
-    """The input's shape on its way into a convolution or pool, and whether it is transposed."""
-    sample, transposed = folded.shapes[folded.input][1:], False
+def input_order(shape: Shape, layout: Layout) -> np.ndarray:
+    """Where each value of the file's input lies in the channel-first sample."""
+    order = np.moveaxis(in_order(shape), 0, -1) if layout.channels_last else in_order(shape)
+    return order.reshape(1, *layout.shape)
+
+
+def _channel_axis(folded: Folded) -> tuple[tuple[int, ...], bool] | None:
+    """The input's shape where a node first tells its channels apart, and whether they are last.
+
+    A convolution or a pool decides; failing that, the first other node that works by channel.
+    """
+    sample, transposed, weaker = folded.shapes[folded.input][1:], False, None
     for node in folded.nodes:
         shape = folded.shapes.get(node.outputs[0], ())[1:]
         if node.op in _SPATIAL:
@@ -48,7 +56,30 @@ def _first_image(folded: Folded) -> tuple[tuple[int, ...], bool] | None:
             transposed = True
         elif node.op in RESHAPES and not transposed and math.prod(shape) == math.prod(sample):
             sample = shape
-    return None
+        elif len(sample) in (2, 3) and (last := _works_on_last_axis(folded, node)) is not None:
+            weaker = weaker or (sample, last != transposed)
+            if node.op.startswith("Reduce"):
+                break
+    return weaker
+
+
+def _works_on_last_axis(folded: Folded, node: Node) -> bool | None:
+    """Whether the node takes the last axis for the channels, or the first; None if neither."""
+    source = folded.shapes.get(node.inputs[node.data_input], ()) if node.inputs else ()
+    rank = len(source)
+    constants = [folded.constants[name] for name in node.inputs if name in folded.constants]
+    kept: set[int] = set()
+    if node.op == "BatchNormalization":
+        kept = {1}
+    elif node.op in ("ReduceMean", "ReduceMax") and rank:
+        axes = node.attributes.get("axes", constants[0].ravel() if constants else ())
+        kept = set(range(1, rank)) - {int(axis) % rank for axis in axes}
+        if len(kept) > 1:
+            kept = {axis for axis in kept if source[axis] > 1}
+    elif node.op in ("Add", "Sub", "Mul", "Div") and constants:
+        sizes = enumerate(constants[0].shape, rank - constants[0].ndim)
+        kept = {axis for axis, size in sizes if size > 1}
+    return kept == {rank - 1} if rank > 2 and kept in ({1}, {rank - 1}) else None
 
 
 def identity(builder: Builder, node: Node) -> View:

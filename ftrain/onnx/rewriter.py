@@ -6,43 +6,80 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
+from ftrain import ops
 from ftrain.errors import FtrainError
+from ftrain.graph import Graph
 from ftrain.model import Model
 from ftrain.onnx import importer, reading
 from ftrain.onnx.folding import Node, Slot
 from ftrain.onnx.layouts import RESHAPES
 
 _ENDINGS = {"softmax": "Softmax", "sigmoid": "Sigmoid", "squared": "Identity"}
+_ROLES = ("weight", "bias", *ops.STATISTICS)
+# Run files of format 1 hold a batch norm as fixed statistics and a ScaleShift.
+_KINDS = {ops.Conv: "conv", ops.Dense: "dense", ops.ScaleShift: "norm", ops.BatchNorm: "norm"}
 
 
 def rewrite(model: Model) -> onnx.ModelProto:
     proto = reading.parse(model.origin)
     imported = importer.convert(proto)
-    if not model.graph.parameters.keys() <= imported.graph.parameters.keys():
-        raise FtrainError("the model's layers no longer match the ONNX graph that it came from")
     editor = _Editor(proto)
-    for layer, binding in imported.bindings.items():
-        if layer in model.graph.shapes:
-            for slot, writer in binding.writers.items():
-                editor.write(slot, np.asarray(writer(model.weights), np.float32))
-        else:  # it went with the old head
-            for node in binding.nodes:
+    layers = _counterparts(imported.graph, model.graph)
+    # Backwards, so that the first of the layers that share a tensor keeps its name.
+    for name, own in reversed(layers.items()):
+        weights = {r: model.weights[f"{own}.{r}"] for r in _ROLES if f"{own}.{r}" in model.weights}
+        for slot, (role, values) in imported.bindings[name].writers.items():
+            if role in weights and _may_differ(f"{own}.{role}", f"{name}.{role}", model, imported):
+                editor.write(slot, np.asarray(values(weights), np.float32), f"{name}.{role}")
+    if not _scalings_after_head(model.graph):  # a new head replaces them
+        for name in _scalings_after_head(imported.graph):
+            for node in imported.bindings[name].nodes:
                 editor.replace(node, "Identity")
+    editor.leave_training_mode()
     other_loss = model.graph.loss != imported.graph.loss
     if imported.ending and other_loss and importer.KEPT_SIGMOID not in model.graph.shapes:
         editor.replace(imported.ending[0], _ENDINGS[model.graph.loss])
         for node in imported.ending[1:]:
             editor.replace(node, "Identity")
     if model.graph.output_count != imported.graph.output_count:
-        resized = next(
-            name
-            for name, shape in model.graph.parameters.items()
-            if shape != imported.graph.parameters[name]
-        )
-        position, _ = min(imported.bindings[resized.rpartition(".")[0]].writers)
+        head = [name for name in layers if name not in _scalings_after_head(imported.graph)][-1]
+        position, _ = min(imported.bindings[head].writers)
         editor.resize_output(position, imported.graph.output_count, model.graph.output_count)
     editor.finish()
     return proto
+
+
+def _counterparts(imported: Graph, trained: Graph) -> dict[str, str]:
+    """The trained model's layer for each imported one with weights to write.
+
+    They are paired by their order: a run file keeps the names that its own import gave.
+    """
+    theirs, ours = (
+        [layer for layer in graph.layers if type(layer.op) in _KINDS]
+        for graph in (imported, trained)
+    )
+    gone = [] if _scalings_after_head(trained) else _scalings_after_head(imported)
+    theirs = [layer for layer in theirs if layer.name not in gone]
+    if [_KINDS[type(layer.op)] for layer in theirs] != [_KINDS[type(layer.op)] for layer in ours]:
+        raise FtrainError("the model's layers no longer match the ONNX graph that it came from")
+    return {old.name: new.name for old, new in zip(theirs, ours, strict=True)}
+
+
+def _scalings_after_head(graph: Graph) -> list[str]:
+    """The batch norms and scalings behind the last dense layer or convolution."""
+    names = []
+    for layer in reversed(graph.layers):
+        if isinstance(layer.op, ops.Conv | ops.Dense):
+            return names
+        if isinstance(layer.op, ops.ScaleShift | ops.BatchNorm):
+            names.append(layer.name)
+    return []
+
+
+def _may_differ(own: str, theirs: str, model: Model, imported: importer.Imported) -> bool:
+    return own not in model.graph.frozen or not np.array_equal(
+        model.weights[own], imported.weights[theirs]
+    )
 
 
 class _Editor:
@@ -56,13 +93,13 @@ class _Editor:
         self._reads = Counter(name for node in graph.node for name in node.input)
         self._released: list[str] = []
 
-    def write(self, slot: Slot, values: np.ndarray) -> None:
+    def write(self, slot: Slot, values: np.ndarray, parameter: str = "") -> None:
         """Into the tensor that the slot reads, or where others read that too, into a new one."""
         node, index = self._graph.node[slot[0]], slot[1]
         old = node.input[index]
         if self._overwrite(old, values, direct=True):
             return
-        name = f"{old}_trained"
+        name = parameter if old.endswith(".weight") and parameter else f"{old}_trained"
         while name in self._initializers or name in self._producers:
             name += "_"
         self._graph.initializer.append(numpy_helper.from_array(values, name))
@@ -102,6 +139,17 @@ class _Editor:
             self._reads[name] += name == kept
             self._release(name)
         node.CopyFrom(helper.make_node(op_type, [kept], node.output[:1], node.name))
+
+    def leave_training_mode(self) -> None:
+        """Make dropout drop nothing, and batch norm use its stored statistics."""
+        for node in self._graph.node:
+            if node.op_type == "Dropout" and any(node.input[2:]):
+                self._release(node.input.pop())
+            elif node.op_type == "BatchNormalization":
+                del node.output[1:]
+                for attribute in node.attribute:
+                    if attribute.name == "training_mode":
+                        attribute.i = 0
 
     def resize_output(self, head: int, old: int, new: int) -> None:
         """Correct the sizes that the graph states after the node at `head`."""

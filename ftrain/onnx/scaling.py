@@ -1,8 +1,4 @@
-"""Nodes with a constant for each channel: biases, batch norm and input scaling.
-
-Batch norm is two layers: its statistics, fixed, then its trainable scale and shift. Folded into
-one, the scale would learn at the rate times the variance, which can be thousands.
-"""
+"""Nodes with a constant for each channel: biases, batch norm and fixed scaling."""
 
 import dataclasses
 from typing import NamedTuple
@@ -12,9 +8,9 @@ import numpy as np
 from ftrain import ops
 from ftrain.errors import FtrainError
 from ftrain.functions import X
-from ftrain.onnx import names
-from ftrain.onnx.builder import Builder, Weights
+from ftrain.onnx.builder import Builder, Weights, Writer, weighted_name
 from ftrain.onnx.folding import Node
+from ftrain.onnx.layers import as_written
 from ftrain.onnx.views import Unsupported, View, channels_along
 
 
@@ -32,14 +28,30 @@ class _Aligned(NamedTuple):
 
 
 def batch_norm(builder: Builder, node: Node) -> View:
+    if not node.attributes.get("spatial", 1):
+        raise Unsupported("spatial=0 keeps statistics for each value; ftrain's are by channel")
     aligned = _aligned(builder, builder.view(node), 1)
-    gamma, beta = (aligned.from_file(builder.weight(node, index)) for index in (1, 2))
-    mean, variance = (aligned.from_file(np.asarray(builder.constant(node, i))) for i in (3, 4))
-    scale = 1 / np.sqrt(variance.astype(np.float64) + node.attributes.get("epsilon", 1e-5))
-    name = _normalise_and_scale(builder, node, aligned.view, scale, -mean * scale)
-    builder.bind(f"{name}.weight", gamma, node.slot(1), aligned.to_file)
-    builder.bind(f"{name}.bias", beta, node.slot(2), aligned.to_file)
+    eps = as_written(node.attributes.get("epsilon", 1e-5))
+    op = ops.BatchNorm(eps, _momentum(node), node.hint.affine)
+    name = builder.add_node(node, "norm", op, aligned.view.layer)
+    for index, role in enumerate(("weight", "bias", *ops.STATISTICS), 1):
+        if op.affine or role in ops.STATISTICS:
+            values = builder.weight(node, index)
+            if values.size != aligned.channels.size:
+                raise FtrainError(
+                    f"it has {values.size} values for {aligned.channels.size} channels"
+                )
+            builder.bind(f"{name}.{role}", aligned.from_file(values), node, index, aligned.to_file)
+    if not (builder.weights[f"{name}.running_var"] + eps > 0).all():
+        raise Unsupported("its variances must be above zero")
+    builder.bindings[name].nodes.append(node)
     return View(name, aligned.view.order)
+
+
+def _momentum(node: Node) -> float | None:
+    """ONNX states the old statistics' share. PyTorch writes 1 for its `momentum=None`."""
+    momentum = round(1 - as_written(node.attributes.get("momentum", 0.9)), 9)
+    return momentum if momentum or node.hint.momentum == 0 else None
 
 
 def is_bias(builder: Builder, node: Node, index: int) -> bool:
@@ -71,8 +83,10 @@ def per_channel(builder: Builder, node: Node, index: int) -> View:
     view, values = aligned.view, aligned.from_file(constant).astype(np.float64)
     if view.layer == builder.view(node, 1 - index).layer and is_bias(builder, node, index):
         return _bias(builder, node, index, aligned, -1 - axes[0])
-    readers = builder.readers[node.outputs[0]]
-    if node.op == "Mul" and view.layer in builder.trainable and len(readers) == 1:
+    if node.op in ("Mul", "Add") and index in (node.hint.trained or {}):
+        return _parameter(builder, node, index, aligned)
+    readers, from_file = builder.readers[node.outputs[0]], node.hint.trained is None
+    if node.op == "Mul" and from_file and view.layer in builder.trainable and len(readers) == 1:
         shifts = [builder.folded.constants.get(name, 0) for name in readers[0].inputs]
         if readers[0].op == "Add" and constant.shape in [np.shape(shift) for shift in shifts]:
             return _folded_batch_norm(builder, node, index, readers[0], aligned)
@@ -99,29 +113,53 @@ def _bias(builder: Builder, node: Node, index: int, aligned: _Aligned, later_axe
     def to_file(bias: np.ndarray) -> np.ndarray:
         return (aligned.to_file(bias) if bias.size == constant.size else bias).reshape(shape)
 
-    builder.bind(f"{layer.name}.bias", aligned.from_file(constant), node.slot(index), to_file)
+    builder.bind(f"{layer.name}.bias", aligned.from_file(constant), node, index, to_file)
     return aligned.view
+
+
+def _parameter(builder: Builder, node: Node, index: int, aligned: _Aligned) -> View:
+    """A module's own trained scale, or shift, for each channel."""
+    constant, is_shift = builder.weight(node, index), node.op == "Add"
+    name = builder.add_node(node, "scale", ops.ScaleShift(is_shift), aligned.view.layer)
+    if is_shift:
+        builder.weights[f"{name}.weight"] = np.ones(constant.size, np.float32)
+        builder.frozen.add(f"{name}.weight")
+    builder.bind(
+        f"{name}.{'bias' if is_shift else 'weight'}",
+        aligned.from_file(constant),
+        node,
+        index,
+        lambda trained: aligned.to_file(trained).reshape(constant.shape),
+    )
+    builder.bindings[name].nodes.append(node)
+    return View(name, aligned.view.order)
 
 
 def _folded_batch_norm(
     builder: Builder, multiply: Node, index: int, add: Node, aligned: _Aligned
 ) -> View:
-    """Mul and Add, whose statistics are lost: a new scale and shift start from 1 and 0."""
+    """Mul and Add, whose statistics are lost: they stay, and a scale and shift start from 1 and 0.
+
+    Trained as it is, the file's scale would learn at the rate times the variance.
+    """
     shift_index = 1 - add.inputs.index(multiply.outputs[0])
     constant = builder.weight(multiply, index)
     scale, shift = aligned.from_file(constant), aligned.from_file(builder.weight(add, shift_index))
-    name = _normalise_and_scale(builder, multiply, aligned.view, scale, shift)
-    gamma, beta = f"{name}.weight", f"{name}.bias"
-    builder.weights.update({gamma: np.ones_like(scale), beta: np.zeros_like(scale)})
+    name = builder.unused(weighted_name(multiply), "norm")
+    fixed = _normalise(builder, multiply, aligned.view, scale, shift, f"{name}.statistics")
+    name = builder.add("norm", ops.ScaleShift(), fixed, name=name)
+    builder.weights[f"{name}.weight"] = np.ones_like(scale)
+    builder.weights[f"{name}.bias"] = np.zeros_like(scale)
 
     def new_scale(weights: Weights) -> np.ndarray:
-        return aligned.to_file(weights[gamma] * scale).reshape(constant.shape)
+        return aligned.to_file(weights["weight"] * scale).reshape(constant.shape)
 
     def new_shift(weights: Weights) -> np.ndarray:
-        return aligned.to_file(weights[gamma] * shift + weights[beta]).reshape(constant.shape)
+        return aligned.to_file(weights["weight"] * shift + weights["bias"]).reshape(constant.shape)
 
     binding = builder.bindings[name]
-    binding.writers.update({multiply.slot(index): new_scale, add.slot(shift_index): new_shift})
+    binding.writers[multiply.slot(index)] = Writer("weight", new_scale)
+    binding.writers[add.slot(shift_index)] = Writer("bias", new_shift)
     binding.nodes.append(add)
     builder.views[add.outputs[0]] = View(name, aligned.view.order)
     return builder.views[add.outputs[0]]
@@ -134,14 +172,6 @@ def _aligned(builder: Builder, view: View, axis: int) -> _Aligned:
     if channels is None:
         raise FtrainError("its constants must run along the channels")
     return _Aligned(view, channels)
-
-
-def _normalise_and_scale(
-    builder: Builder, node: Node, view: View, scale: np.ndarray, shift: np.ndarray
-) -> str:
-    name = builder.unused(names.given_name(node.name, node.inputs[1]), "norm")
-    statistics = _normalise(builder, node, view, scale, shift, f"{name}.statistics")
-    return builder.add("norm", ops.ScaleShift(), statistics, name=name)
 
 
 def _normalise(

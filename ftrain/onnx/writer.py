@@ -1,5 +1,6 @@
 """A graph that was built here, as ONNX: a node for each layer, under the layer's name."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -7,35 +8,73 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 from ftrain import ops
+from ftrain.datasets.layout import DeclaredInput, Layout
+from ftrain.errors import FtrainError
 from ftrain.functions import Expression, X
-from ftrain.graph import INPUT, Layer
+from ftrain.graph import INPUT, Graph, Layer
 from ftrain.model import Model
 from ftrain.window import Window
 
 OPSET, IR_VERSION = 17, 8
+_GRAPH_KEY = "ftrain.graph"
 
 
 def write(model: Model) -> onnx.ModelProto:
     """The batch size is free. A sample of one row and column is a vector."""
     graph, writer = model.graph, _Writer(model)
+    sample = graph.input_shape[:1] if INPUT in writer.flat else graph.input_shape
+    layout = model.declared_input.layout if model.declared_input else Layout(sample)
+    first = INPUT if layout == Layout(sample) else writer.channels_first(layout)
     for layer in graph.layers:
-        writer.layer(layer)
+        inputs = tuple(first if name == INPUT else name for name in layer.inputs)
+        writer.layer(Layer(layer.name, layer.op, inputs))
     output = "output"
     while output in graph.shapes:
         output += "_"
-    writer.node("Flatten", [graph.output], output)
-    sample = graph.input_shape[:1] if INPUT in writer.flat else graph.input_shape
+    writer.reshape(graph.output if graph.layers else first, model.output_shape, output)
     proto = helper.make_graph(
         writer.nodes,
         model.name or "model",
-        [helper.make_tensor_value_info(INPUT, TensorProto.FLOAT, ["batch", *sample])],
-        [helper.make_tensor_value_info(output, TensorProto.FLOAT, ["batch", graph.output_count])],
+        [helper.make_tensor_value_info(INPUT, TensorProto.FLOAT, ["batch", *layout.shape])],
+        [helper.make_tensor_value_info(output, TensorProto.FLOAT, ["batch", *model.output_shape])],
         writer.tensors,
     )
     opsets = [helper.make_opsetid("", OPSET)]
-    return helper.make_model(
+    written = helper.make_model(
         proto, opset_imports=opsets, ir_version=IR_VERSION, producer_name="ftrain"
     )
+    helper.set_model_props(written, {_GRAPH_KEY: graph.to_json()})
+    return written
+
+
+def read_back(proto: onnx.ModelProto, name: str) -> Model | None:
+    """The very model that `write` made this file of, unless its nodes were edited since."""
+    stored = {entry.key: entry.value for entry in proto.metadata_props}
+    if _GRAPH_KEY not in stored:
+        return None
+    tensors = {tensor.name: tensor for tensor in proto.graph.initializer}
+    try:
+        graph = Graph.from_json(stored[_GRAPH_KEY])
+        weights = {
+            key: numpy_helper.to_array(tensors[key]).astype(np.float32).reshape(shape)
+            for key, shape in graph.parameters.items()
+        }
+        sample, output = map(_sample_shape, (proto.graph.input[0], proto.graph.output[0]))
+        layout = Layout(sample, any(node.op_type == "Transpose" for node in proto.graph.node))
+        declared = DeclaredInput(layout, in_file=True)
+        model = Model(name, graph, weights, declared_input=declared, declared_output=output)
+        again = write(model)
+    except (FtrainError, LookupError, TypeError, ValueError):
+        return None
+    if math.prod(sample) != math.prod(graph.input_shape):
+        return None
+    again.graph.name = proto.graph.name
+    is_intact = (again.graph, again.opset_import) == (proto.graph, proto.opset_import)
+    return model if is_intact and all(np.isfinite(w).all() for w in weights.values()) else None
+
+
+def _sample_shape(value: onnx.ValueInfoProto) -> tuple[int, ...]:
+    return tuple(dim.dim_value for dim in value.type.tensor_type.shape.dim[1:])
 
 
 class _Writer:
@@ -65,6 +104,18 @@ class _Writer:
             if name in self._model.graph.parameters
         ]
 
+    def reshape(self, x: str, sample: tuple[int, ...], name: str = "") -> str:
+        if len(sample) == 1:
+            return self.node("Flatten", [x], name)
+        return self.node("Reshape", [x, self._constant([-1, *sample], dtype=np.int64)], name)
+
+    def channels_first(self, layout: Layout) -> str:
+        """The input by channel, row and column."""
+        channels, *size = self._model.graph.input_shape
+        if not layout.channels_last:
+            return self.reshape(INPUT, (channels, *size))
+        return self.node("Transpose", [self.reshape(INPUT, (*size, channels))], perm=(0, 3, 1, 2))
+
     def _vector(self, name: str) -> str:
         return name if name in self.flat else self.node("Flatten", [name])
 
@@ -89,6 +140,10 @@ class _Writer:
                 scaled = self.node("Mul", [x, scale], "" if shift else name)
                 if shift:
                     self.node("Add", [scaled, *shift], name)
+            case ops.BatchNorm():
+                self._batch_norm(layer, op)
+            case ops.Dropout():
+                self.node("Dropout", [x, self._constant(op.p)], name)
             case ops.MaxPool():
                 self.node("MaxPool", [self._image(x)], name, **_geometry(op.window))
             case ops.AvgPool():
@@ -103,6 +158,16 @@ class _Writer:
                 self.node(type(op).__name__, inputs, name, **axis)
             case _:
                 raise NotImplementedError(type(op).__name__)
+
+    def _batch_norm(self, layer: Layer, op: ops.BatchNorm) -> None:
+        names = [f"{layer.name}.{role}" for role in ops.STATISTICS]
+        statistics = [self._constant(self._model.weights[name], name) for name in names]
+        ones = np.ones(self._model.graph.shapes[layer.name][0])
+        affine = self._parameters(layer) or [self._constant(ones), self._constant(0 * ones)]
+        inputs, momentum = [*layer.inputs, *affine, *statistics], 1.0 - (op.momentum or 0)
+        self.node(
+            "BatchNormalization", inputs, layer.name, epsilon=float(op.eps), momentum=momentum
+        )
 
     def _average_pool(self, name: str, op: ops.AvgPool, x: str) -> None:
         geometry = _geometry(op.window)
