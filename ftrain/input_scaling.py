@@ -83,8 +83,8 @@ def _is_line(function: Expression) -> bool:
 
 def _line(function: Expression) -> tuple[np.ndarray, np.ndarray]:
     """The slope and offset of a linear function."""
-    offset, at_one = functions.evaluate(function, np.array([0.0, 1.0]))
-    return at_one - offset, offset
+    offset, slope = functions.evaluate(function, np.zeros(1))
+    return slope, offset
 
 
 def _after(op: ops.Op, inner: Expression) -> ops.Op | None:

@@ -74,6 +74,8 @@ def run_onnx(path, x, channels_last=False):
     """onnxruntime's outputs for channel-first samples, in batches of the file's own size."""
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, 3
+    # Its optimiser would remove a Dropout that is left in training mode.
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     session = onnxruntime.InferenceSession(path, options)
     (sample,) = session.get_inputs()
     batch = sample.shape[0] if isinstance(sample.shape[0], int) else len(x)

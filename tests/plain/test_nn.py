@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import ftrain
-from ftrain import nn
+from ftrain import nn, ops
 from tests.onnx_models import run_ftrain, samples, train
 
 OURS = SimpleNamespace(nn=nn, F=nn.functional, cat=nn.cat)
@@ -53,9 +53,16 @@ def branches(api):
 def assert_same_as_torch(build, shape):
     theirs = build(TORCH).eval()
     model = ftrain.load_model(build(OURS), shape)
-    parameters = {name: value.detach().numpy() for name, value in theirs.named_parameters()}
-    assert model.graph.parameters == {name: value.shape for name, value in parameters.items()}
-    model.weights = parameters
+    parameters = {
+        name: value.numpy()
+        for name, value in theirs.state_dict().items()
+        if not name.endswith("num_batches_tracked")
+    }
+    own = {n: shape for n, shape in model.graph.parameters.items() if n not in model.weights}
+    assert {n: (*s[:2], s[3]) if len(shape) == 2 and s[3:] else s for n, s in own.items()} == {
+        name: value.shape for name, value in parameters.items()
+    }
+    model.weights |= {name: value.reshape(own[name]) for name, value in parameters.items()}
     x = 4 * samples(model)
     expected = theirs(torch.tensor(x.squeeze())).detach().numpy()
     np.testing.assert_allclose(run_ftrain(model, x), expected, atol=1e-4)
@@ -66,7 +73,9 @@ def assert_same_as_torch(build, shape):
 def test_branches_have_pytorchs_names_and_values():
     model = assert_same_as_torch(branches, (2, 10, 14))
     assert {"stem.1", "blocks.1.add1", "blocks.1.relu"} <= model.graph.shapes.keys()
-    assert len(model.notes) == 2
+    layers = {layer.name: layer.op for layer in model.graph.layers}
+    assert (layers["blocks.0.norm"], layers["drop"]) == (ops.BatchNorm(), ops.Dropout(0.1))
+    assert model.graph.layers[0].op == ops.InputScaling()
 
 
 @pytest.mark.parametrize(

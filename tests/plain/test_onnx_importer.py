@@ -31,11 +31,11 @@ def test_old_opset_with_listed_weights_and_separate_biases(tmp_path):
     matrix = net("Reshape", net.weight(4, 3, 3, 5), [36, 5])
     net("Softmax", net("Add", net("MatMul", net("Reshape", x, [1, 36]), matrix), net.weight(1, 5)))
     model, before, after = assert_round_trip(net.save(tmp_path), ending="Softmax")
-    assert kinds(model) == ["Conv", "Activation", "AvgPool", "Dense"]
+    assert kinds(model) == ["Conv", "Activation", "Dropout", "AvgPool", "Dense"]
     assert after.node == before.node
     shapes = [[(t.name, list(t.dims)) for t in graph.initializer] for graph in (before, after)]
     assert shapes[0] == shapes[1]
-    assert any("Dropout" in note for note in model.notes)
+    assert model.graph.layers[2].op == ops.Dropout(0.5)
 
 
 @pytest.mark.parametrize("opset", [9, 11, 13, 18, 22])
@@ -93,9 +93,8 @@ def test_input_scaling_is_not_trained(tmp_path):
     net = Net("n", 3, 4, 4)
     net.head(net("Mul", net("Sub", net.x, net.weight(3, 1, 1)), net.positive(1, 3, 1, 1)), 48)
     model, before, after = assert_round_trip(net.save(tmp_path))
-    assert kinds(model) == ["Normalise", "Dense"]
+    assert kinds(model) == ["InputScaling", "Dense"]
     assert after.initializer[:2] == before.initializer[:2]
-    assert any("not trained" in note for note in model.notes)
 
 
 @pytest.mark.parametrize(
