@@ -1,7 +1,7 @@
 """`evaluate` and `predict`: a model that has weights, on data."""
 
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -11,6 +11,7 @@ import numpy as np
 from ftrain import holdout, matching, options, preparation, samples, sources
 from ftrain.backends import open_backend
 from ftrain.controllers.module import ModuleController
+from ftrain.datasets.dataset import Dataset
 from ftrain.errors import FtrainError
 from ftrain.inference import Inference
 from ftrain.losses import LOSSES
@@ -50,9 +51,7 @@ def evaluate(model: Any, data: Any = None, **settings: Any) -> Evaluation:
     source, recipe, hardware = open_source(model, settings)
     if data is None and isinstance(source, Run):
         data = preparation.own_data(source)
-    trained, dataset = preparation.read_both(source, data, recipe)
-    trained, dataset = matching.fit(dataset, checked(trained), recipe)
-    matching.announce(trained, dataset)
+    trained, dataset = read_labelled(source, data, recipe)
     preparation.recall_samples(source, trained, data, dataset)
     test = holdout.test_samples(dataset, trained)
     if not test.split:
@@ -67,8 +66,7 @@ def evaluate(model: Any, data: Any = None, **settings: Any) -> Evaluation:
 def predict(model: Any, *inputs: Any, **settings: Any) -> Predictions:
     """Run the model on arrays, on image, array or table files, and on folders of images."""
     source, recipe, hardware = open_source(model, settings)
-    trained = checked(sources.load_model(source, loss=recipe.loss))
-    names, x = samples.read_samples(inputs, recipe, trained)
+    trained, names, x = read_unlabelled(source, inputs, recipe)
     preparation.check_width(trained, recipe, x)
     with _inference(trained, recipe, hardware) as inference:
         outputs = trained.in_own_unit(inference.outputs(x))
@@ -105,6 +103,23 @@ def open_source(source: Any, settings: dict[str, Any]) -> tuple[Any, Recipe, Har
     if given.get("bits") == "float" and "backend" not in settings:
         hardware = dataclasses.replace(hardware, backend="ref")
     return source, Recipe(**given), hardware
+
+
+def read_labelled(source: Any, data: Any, recipe: Recipe) -> tuple[Model, Dataset]:
+    """A model that has weights, and a data set that is fitted to it."""
+    model, dataset = preparation.read_both(source, data, recipe)
+    model, dataset = matching.fit(dataset, checked(model), recipe)
+    matching.announce(model, dataset)
+    return model, dataset
+
+
+def read_unlabelled(
+    source: Any, inputs: Sequence[Any], recipe: Recipe
+) -> tuple[Model, list[str], np.ndarray]:
+    """A model that has weights, and the names and samples of its inputs."""
+    shapes = samples.unlabelled_shapes(inputs, recipe) if sources.sizes_itself(source) else []
+    model = checked(sources.load_model(source, shapes, loss=recipe.loss))
+    return model, *samples.read_samples(inputs, recipe, model)
 
 
 def checked(model: Model) -> Model:

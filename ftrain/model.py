@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from ftrain import ops, seeds
+from ftrain import initialisers, ops, seeds
 from ftrain.datasets.layout import DeclaredInput
 from ftrain.datasets.preprocess import Preprocess
 from ftrain.errors import FtrainError
@@ -93,7 +93,7 @@ class Model:
             self.preprocess, self.tops, self.offsets = preprocess, {}, {}
 
     def initialise(self, seed: int) -> None:
-        """Draw the weights that are missing, from PyTorch's default distributions."""
+        """Draw the weights that are missing."""
         for index, layer in enumerate(self.graph.layers):
             random = seeds.generator(seed, "weights", index)
             for role in ("weight", "bias", *ops.STATISTICS):
@@ -105,9 +105,7 @@ class Model:
                     is_one = role in ("weight", "running_var")
                     self.weights[name] = np.full(shape, is_one, np.float32)
                 else:
-                    fan_in = math.prod(self.graph.parameters[f"{layer.name}.weight"][1:])
-                    reach = 1 / math.sqrt(fan_in)
-                    self.weights[name] = random.uniform(-reach, reach, shape).astype(np.float32)
+                    self.weights[name] = initialisers.draw(self.graph, layer, role, random)
 
 
 def check_exponents(

@@ -35,7 +35,8 @@ def read_both(source: Any, data: Any, recipe: Recipe) -> tuple[Model, Dataset]:
     dataset = samples.read_data(data, recipe)
     loss = recipe.loss or matching.loss_for(dataset)
     outputs = 1 if loss == "sigmoid" and len(dataset.classes) == 2 else dataset.outputs
-    return _with_head(sources.load_model(source, dataset.shape, outputs, loss), recipe), dataset
+    model = sources.load_model(source, samples.input_shapes(dataset), outputs, loss)
+    return _with_head(model, recipe), dataset
 
 
 def model_and_data(source: Any, data: Any, recipe: Recipe) -> tuple[Model, Dataset]:

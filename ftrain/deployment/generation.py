@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ftrain import evaluation, outputs, preparation, sources
+from ftrain import evaluation, outputs, preparation
 from ftrain.deployment import drawing, limits, samples
 from ftrain.deployment.circuit import build_circuit
 from ftrain.deployment.core import Core
@@ -50,16 +50,15 @@ def deploy(
     limits.check_options(interval, multipliers)
     settings = {"bits": bits, "mean": mean, "std": std, "label": label}
     source, recipe, _ = evaluation.open_source(model, settings)
-    trained = evaluation.checked(sources.load_model(source))
     words = word_format(recipe.bits)
     if not words:
         raise FtrainError("a core computes in integers; choose their width with --bits, such as 12")
+    trained, x = samples.read_samples(source, data, recipe)
     limits.check_graph(trained.graph, trained.name)
     suffix = "v" if hdl == "verilog" else "vhd"
     bench = f"{top}_tb.{suffix}"
     outputs.claim(out, (f"{top}.{suffix}", bench, _GRAPH, _DOT, _MANIFEST), force)
 
-    trained, x = samples.read_samples(data, trained, recipe)
     if x is not None:
         preparation.check_width(trained, recipe, x)
     samples.calibrate(trained, words, x, recipe.seed)

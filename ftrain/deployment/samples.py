@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ftrain import matching, samples, seeds
+from ftrain import evaluation, seeds, sources
 from ftrain.backends.ref import RefBackend
 from ftrain.controllers.data import DataController, Minibatch, ordered_batches
 from ftrain.controllers.module import ModuleController
@@ -28,16 +28,17 @@ _BENCH_SAMPLES, _BENCH_WORDS = 1024, 1 << 16
 _RANDOM_SAMPLES = 96
 
 
-def read_samples(data: Any, model: Model, recipe: Recipe) -> tuple[Model, np.ndarray | None]:
+def read_samples(source: Any, data: Any, recipe: Recipe) -> tuple[Model, np.ndarray | None]:
     """The model with its preprocessing settled, and the samples of a data set or a bare array."""
     if data is None:
+        model = evaluation.checked(sources.load_model(source))
         model.use((model.preprocess or Preprocess()).overridden(recipe.mean, recipe.std))
         return model, None
     is_path = isinstance(data, str | os.PathLike)
     if isinstance(data, np.ndarray) or (is_path and str(data).endswith(".npy")):
-        return model, samples.read_samples([data], recipe, model)[1]
-    model, dataset = matching.fit(samples.read_data(data, recipe, model), model, recipe)
-    matching.announce(model, dataset)
+        model, _, x = evaluation.read_unlabelled(source, [data], recipe)
+        return model, x
+    model, dataset = evaluation.read_labelled(source, data, recipe)
     return model, np.concatenate([dataset.train.x, dataset.test.x])
 
 

@@ -57,7 +57,7 @@ def test_an_onnx_file_gives_a_core_that_equals_predict(tmp_path):
     ftrain.export(model, path)
     x = dense.samples(model)
     core = deploy(path, tmp_path, data=x)
-    benches.expect_predictions(core, path, x, backend="ref")
+    benches.expect_predictions(core, core.model, x, backend="ref")
     assert_passes(core)
 
 
