@@ -167,9 +167,9 @@ SCHEDULES: dict[str, Callable[[float], float]] = {
 }
 
 
-def optimiser_for(recipe: Recipe, weights: MasterWeights, graph: Graph | None = None) -> Optimiser:
+def optimiser_for(recipe: Recipe, weights: MasterWeights, graph: Graph) -> Optimiser:
     assert recipe.optimizer
-    return OPTIMISERS[recipe.optimizer](weights, recipe, head_parameters(graph) if graph else ())
+    return OPTIMISERS[recipe.optimizer](weights, recipe, head_parameters(graph))
 
 
 def head_parameters(graph: Graph) -> list[str]:

@@ -4,6 +4,7 @@ A field `batch_size` is `--batch-size` on the command line and `batch_size=` in 
 """
 
 import dataclasses
+import difflib
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -141,6 +142,15 @@ class Recipe(_Checked):
     validation: float = _fraction(0.0, "hold out this share, and keep the epoch best on it")
     augment: bool = _option(False, "crop and flip images at random", action="store_true")
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.image_size is not None and not (
+            len(self.image_size) in (1, 2) and min(self.image_size) > 0
+        ):
+            raise FtrainError(f"--image-size takes one or two sizes above 0, not {self.image_size}")
+        if self.head_lr and self.lr == 0:
+            raise FtrainError("--head-lr needs a rate above 0; --freeze holds the other layers")
+
 
 @dataclass(frozen=True)
 class Hardware(_Checked):
@@ -164,6 +174,15 @@ class Hardware(_Checked):
     board: str | None = _option(None, "where --backend board finds its board", metavar="ADDRESS")
 
 
+FIELDS = {field.name: field for kind in (Recipe, Hardware) for field in dataclasses.fields(kind)}
+
+
+def meaning(field: dataclasses.Field[Any]) -> str:
+    """An option's help, with its default."""
+    default = "" if field.default in (None, (), 0) else f" (default: {field.default})"
+    return f"{field.metadata['help']}{default}"
+
+
 def take(kind: type[Options], options: dict[str, Any]) -> dict[str, Any]:
     """Move the options that belong to `kind` out of `options`, leaving out those that are None."""
     names = [field.name for field in dataclasses.fields(kind)]  # type: ignore[arg-type]
@@ -176,5 +195,7 @@ def split(options: dict[str, Any]) -> tuple[dict[str, Any], Hardware]:
     rest = dict(options)
     recipe, hardware = take(Recipe, rest), take(Hardware, rest)
     if rest:
-        raise FtrainError(f"unknown option {next(iter(rest))!r}")
+        name = next(iter(rest))
+        near = "".join(f"; did you mean {n}=?" for n in difflib.get_close_matches(name, FIELDS, 1))
+        raise FtrainError(f"unknown option {name!r}{near}")
     return recipe, Hardware(**hardware)

@@ -8,15 +8,18 @@ from typing import Any
 import jinja2
 
 from ftrain.errors import FtrainError
-from ftrain.files import PathLike, refuse_to_overwrite, write_atomically
+from ftrain.files import PathLike, paths_among, refuse_to_overwrite, write_atomically
 
 
-def claim(folder: PathLike, names: Iterable[str], force: bool) -> None:
+def claim(
+    folder: PathLike, names: Iterable[str], force: bool, inputs: Iterable[object] = ()
+) -> None:
     """Refuse, before any work or any write, if one of the files cannot be had."""
     if Path(folder).exists() and not Path(folder).is_dir():
         raise FtrainError(f"{folder} is a file; name a folder")
+    read = [path for path in paths_among(inputs) if path.is_file()]
     for name in names:
-        refuse_to_overwrite(Path(folder, name), force)
+        refuse_to_overwrite(Path(folder, name), force, read)
 
 
 def write_files(folder: PathLike, files: Mapping[str, str], force: bool) -> None:

@@ -42,6 +42,21 @@ def completed(recipe: Recipe, model: Model, samples: int, steps: int | None) -> 
     )
 
 
+def describe(recipe: Recipe, steps_per_epoch: int) -> str:
+    """A completed recipe in one line."""
+    parts = {
+        f"{recipe.optimizer} at a learning rate of {recipe.lr:g}": True,
+        f"{recipe.head_lr or 0:g} for the last layer": recipe.head_lr is not None,
+        f"{recipe.warmup} steps of warm-up": recipe.warmup,
+        f"{recipe.schedule} schedule": True,
+        f"weight decay {recipe.weight_decay:g}": recipe.weight_decay,
+        f"gradients clipped to a norm of {recipe.clip:g}": recipe.clip,
+        "batch norm frozen": recipe.batch_norm == "frozen",
+    }
+    length = f"{recipe.epochs:,} x {steps_per_epoch:,} steps at batch {recipe.batch_size:,}"
+    return f"Recipe: {', '.join(text for text, used in parts.items() if used)}; {length}"
+
+
 def _filled(recipe: Recipe, **defaults: Any) -> Recipe:
     missing = {name: value for name, value in defaults.items() if getattr(recipe, name) is None}
     return dataclasses.replace(recipe, **missing)

@@ -9,12 +9,13 @@ import time
 from contextlib import ExitStack, closing
 from typing import Any
 
-from ftrain import files, interrupts, options, preparation, runfile, scoring
+from ftrain import files, guessing, interrupts, options, preparation, recipes, runfile, scoring
 from ftrain.controllers.module import ModuleController
 from ftrain.datasets.dataset import Dataset, Split
-from ftrain.errors import FtrainError
+from ftrain.errors import DivergedError, FtrainError, for_caller
 from ftrain.files import PathLike
 from ftrain.inference import Inference
+from ftrain.keywords import takes_options
 from ftrain.options import Hardware, Recipe, flag
 from ftrain.parallel.data import shard
 from ftrain.parallel.groups import check_devices
@@ -33,6 +34,7 @@ _SAME_START = "give every rank the same model, data and options"
 _OWN_TO_A_HOST = ("device", "board", "waveform")
 
 
+@takes_options(Recipe, Hardware)
 def train(
     model: Any = None,
     data: Any = None,
@@ -47,8 +49,9 @@ def train(
 ) -> Run:
     """Train `model` on `data`, by default the shipped sample of MNIST.
 
-    The run is saved in `out`, if that is given; `resume` continues the run in that file instead.
-    `steps` stops it early. `settings` are the fields of `Recipe` and `Hardware`.
+    The run is saved in `out`, if that is given, and `force` lets it replace a file.
+    `resume` continues the run in that file instead. `steps` stops it after so many minibatches.
+    `evaluate` tests it after each epoch, and `progress` shows a bar.
     Under `mpiexec`, every rank makes this call and gets the run; only rank 0 prints and writes.
     """
     everyone = world()
@@ -64,7 +67,7 @@ def train(
             dataset = preparation.resume_run(run, data, given, steps)
         else:
             if path:
-                files.refuse_to_overwrite(path, force)
+                files.refuse_to_overwrite(path, force, () if _is_run(path) else (model, data))
             run, dataset = preparation.new_run(model, data, Recipe(**given), steps)
         everyone.agree(_starting_facts(run, hardware, evaluate), _SAME_START)
         hardware = _planned(run, hardware, everyone.size)
@@ -82,6 +85,15 @@ def _check_request(model: Any, out: Any, resume: Any, steps: int | None) -> None
         raise FtrainError("name a model to train, or a run to --resume")
     if resume and out:
         raise FtrainError("--resume continues in its own file; leave out --out")
+
+
+def _is_run(path: PathLike) -> bool:
+    """A run file may be replaced even if it lies in the data's folder, or is the model."""
+    try:
+        Run.load(path)
+    except FtrainError:
+        return False
+    return True
 
 
 def _planned(run: Run, hardware: Hardware, ranks: int) -> Hardware:
@@ -102,7 +114,8 @@ def _starting_facts(run: Run, hardware: Hardware, evaluate: bool) -> dict[str, A
     """What every rank must have the same of, with each cause before what follows from it."""
     model = run.model
     given = dataclasses.asdict(run.recipe) | dataclasses.asdict(hardware)
-    given["epochs"] = given.pop("epochs")
+    for name in ("epochs", "lr", "head_lr", "warmup", "weight_decay"):
+        given[name] = given.pop(name)
     return {
         "ftrain's version": importlib.metadata.version("ftrain"),
         "--steps": run.step_limit,
@@ -133,6 +146,7 @@ class Training:
         self._hardware = hardware
         self._path = path
         training, self._validation = preparation.training_splits(dataset, run.recipe)
+        self._labels = training.y
         self._test = dataset.test if evaluate else None
         self._trainer = Trainer(run, training, modules, hardware)
         self._earlier = dict(run.report)
@@ -144,21 +158,37 @@ class Training:
         run = self._run
         last = min((run.recipe.epochs or 0) * run.steps_per_epoch, run.step_limit or math.inf)
         log.info("Training %s on %s", run.model.name, self._modules.backend.describe()["device"])
+        log.info("%s", recipes.describe(run.recipe, run.steps_per_epoch))
         if run.steps >= last:
-            log.info("The run is complete; more --epochs or --steps would extend it.")
+            log.info(for_caller("The run is complete; raise --epochs or --steps to extend it."))
         self._save()
         try:
             with closing(ProgressBar(run, int(last), show_progress)) as bar:
                 self._loop(int(last), bar)
             self._check_replicas()
             self._trainer.update_run()
-            self._save(self._final_score())
+            score = self._final_score()
+            warning = guessing.warning(run, self._labels, score)
+            self._save(score, warning)
+            if warning and self._everyone.leads:
+                log.warning("%s", for_caller(warning))
+        except DivergedError as error:
+            self._mark_diverged(error.args[0])
+            raise
         except (KeyboardInterrupt, OtherRankError):
             with interrupts.held():
                 self._save()
                 if self._path:
-                    log.warning("Saved at step %d; go on with --resume %s", run.steps, self._path)
+                    resume = for_caller("--resume")
+                    log.warning("Saved at step %d; go on with %s %s", run.steps, resume, self._path)
             raise
+
+    def _mark_diverged(self, symptom: str) -> None:
+        """The file keeps its last checkpoint, since the weights in memory are spoilt."""
+        if self._path:
+            saved = Run.load(self._path)
+            saved.report["diverged"] = symptom
+            runfile.write(saved, self._path)
 
     def _loop(self, last: int, bar: ProgressBar) -> None:
         run = self._run
@@ -231,9 +261,9 @@ class Training:
         batch_size = max(self._trainer.lowered.program.capacity, _SMALLEST_EVALUATION_BATCH)
         return Inference(self._modules, model, self._trainer.words, batch_size)
 
-    def _save(self, score: Evaluation | None = None) -> None:
+    def _save(self, score: Evaluation | None = None, warning: str | None = None) -> None:
         self._trainer.update_run()
-        self._run.report = self._report(score)
+        self._run.report = self._report(score) | {"warning": warning}
         if self._path:
             runfile.write(self._run, self._path)
         self._saved_at = time.monotonic()
@@ -246,12 +276,13 @@ class Training:
             "backend": self._hardware.backend,
             **self._modules.backend.describe(),
             "bits": run.recipe.bits,
+            "optimizer": run.recipe.optimizer,
             "lr": run.recipe.lr,
             "classes": list(run.model.classes),
             "steps": run.steps,
             "loss": run.history["loss"][-1] if run.steps else None,
             **scoring.report(score, run.data),
-            "clipped_inputs": earlier.get("clipped_inputs", 0) + self._trainer.clipped_inputs,
+            "clipped_inputs": self._trainer.clipped_inputs,
             "best_epoch": run.best_epoch,
             "images_per_second": (
                 self._images / self._seconds if self._seconds else earlier.get("images_per_second")

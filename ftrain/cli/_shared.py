@@ -1,14 +1,11 @@
 """What the commands have in common."""
 
 import argparse
-import dataclasses
 import unicodedata
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from ftrain.options import Hardware, Recipe, flag
-
-_FIELDS = {field.name: field for kind in (Recipe, Hardware) for field in dataclasses.fields(kind)}
+from ftrain.options import FIELDS, flag, meaning
 
 
 class Result(NamedTuple):
@@ -37,16 +34,15 @@ def add_options(parser: argparse.ArgumentParser, title: str, names: str) -> None
     """Add the fields of `Recipe` and `Hardware` that `names` lists, between spaces."""
     group = parser.add_argument_group(title)
     for name in names.split():
-        field = _FIELDS[name]
+        field = FIELDS[name]
         parsing = {key: value for key, value in field.metadata.items() if key != "limits"}
-        if field.default not in (None, (), 0):
-            parsing["help"] += f" (default: {field.default})"
+        parsing["help"] = meaning(field)
         group.add_argument(flag(name), default=None, **parsing)
 
 
 def given_options(arguments: argparse.Namespace) -> dict[str, Any]:
     """The shared options that the user gave, as keywords for the Python API."""
-    return {k: v for k, v in vars(arguments).items() if k in _FIELDS and v is not None}
+    return {k: v for k, v in vars(arguments).items() if k in FIELDS and v is not None}
 
 
 def given_arguments(arguments: argparse.Namespace) -> dict[str, Any]:

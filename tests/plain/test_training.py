@@ -75,7 +75,7 @@ def test_ctrl_c_within_an_update_waits_for_its_end(digits_file, tmp_path, monkey
 def test_resuming_refuses_other_options_and_other_data(digits, digits_file, tmp_path):
     out = tmp_path / "run.h5"
     train("mlp", digits_file, out=out, steps=1)
-    with pytest.raises(FtrainError, match="started with --batch-size 64"):
+    with pytest.raises(FtrainError, match="started with batch_size=64"):
         train(resume=out, batch_size=32)
     np.savez(digits_file, **{**digits, "x_train": digits["x_train"] // 2})
     with pytest.raises(FtrainError, match="not the data that the run was started on"):
@@ -97,7 +97,7 @@ def test_validation_keeps_the_best_epoch(digits):
 
 
 def test_a_diverged_run_leaves_its_last_good_checkpoint(digits, tmp_path):
-    with pytest.raises(FtrainError, match=r"diverged.*lower --lr"):
+    with pytest.raises(FtrainError, match=r"diverged.*lower lr="):
         train("mlp", digits, lr=1e4, out=tmp_path / "run.h5")
     assert all(abs(weight).max() < 1e4 for weight in Run.load(tmp_path / "run.h5").weights.values())
 
@@ -119,7 +119,7 @@ def test_a_full_disk_leaves_the_last_checkpoint(digits_file, tmp_path, monkeypat
 def test_a_run_file_is_not_overwritten_or_shared(digits, tmp_path):
     out = tmp_path / "run.h5"
     train("mlp", digits, out=out, steps=1)
-    with pytest.raises(FtrainError, match="--force"):
+    with pytest.raises(FtrainError, match="force=True"):
         train("mlp", digits, out=out, steps=2)
     with files.sole_writer(out), pytest.raises(FtrainError, match="another run is writing"):
         train("mlp", digits, out=out, steps=2, force=True)
@@ -163,12 +163,12 @@ def test_no_damage_to_a_run_file_passes_unseen(digits, tmp_path):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"batch_size": 0}, "--batch-size must be a whole number above 0"),
-        ({"lr": float("nan")}, "--lr must be"),
-        ({"optimizer": "lion"}, "--optimizer must be adamw or adam or sgd"),
-        ({"bits": 20}, "--bits must be from 8 to 16"),
-        ({"std": 0}, "--std finite and above zero"),
-        ({"mean": (1, 2)}, "--mean has 2 values, but the data has 1 channels"),
+        ({"batch_size": 0}, "batch_size= must be a whole number above 0"),
+        ({"lr": float("nan")}, "lr= must be"),
+        ({"optimizer": "lion"}, "optimizer= must be adamw or adam or sgd"),
+        ({"bits": 20}, "bits= must be from 8 to 16"),
+        ({"std": 0}, "std= finite and above zero"),
+        ({"mean": (1, 2)}, "mean= has 2 values, but the data has 1 channels"),
         ({"epoch": 1}, "unknown option 'epoch'"),
     ],
 )

@@ -13,6 +13,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -33,6 +34,7 @@ _REMEDY = (
     "--backend ref needs none, and gives the same bits"
 )
 _PROBE_SECONDS = 120
+_first_process = cache(os.getpid)  # to open a device; a fork inherits the answer
 
 
 @dataclass(frozen=True)
@@ -69,6 +71,11 @@ def open_backend(hardware: Hardware) -> Backend:
 
 def open_device(wanted: str | None = None) -> tuple[Any, Isa]:
     """The PyOpenCL device that `--device` names, or the best one, and the kernels for it."""
+    if _first_process() != os.getpid():
+        raise FtrainError(
+            "OpenCL's threads do not survive a fork, and this process's parent has used emu. "
+            'Start workers with multiprocessing.get_context("spawn"), or use --backend ref'
+        )
     chosen = choose(wanted)
     if chosen.is_slow:
         log.warning("%s compiles without AVX2, so it is slow. %s", chosen, _REMEDY)
