@@ -10,6 +10,13 @@ from ftrain.errors import FtrainError
 
 MAX_FILES = 5_000_000
 SUFFIXES = (".zip", ".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz")
+IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".gif", ".webp", ".tif", ".tiff", ".pgm", ".ppm")
+PARQUET_SUFFIXES = (".parquet", ".pq")
+_TEXT_SUFFIXES = (".csv", ".tsv", ".txt", ".data")
+TABLE_SUFFIXES = (
+    *(text + packed for text in _TEXT_SUFFIXES for packed in ("", ".gz", ".bz2", ".xz")),
+    *(".xlsx", *PARQUET_SUFFIXES),
+)
 
 # By their relative path: where a file is, or what it holds.
 Files = dict[PurePosixPath, Path | bytes]

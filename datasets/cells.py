@@ -1,32 +1,35 @@
-"""A table file as columns of numbers or of text: its separator, header and number style."""
+"""A table, from a file or a DataFrame, as columns of numbers or of text."""
 
-import csv
+import bz2
+import dataclasses
+import gzip
 import io
-import itertools
 import logging
+import lzma
 import re
-import unicodedata
 import warnings
 import zipfile
-from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
+import charset_normalizer
 import numpy as np
 import pandas as pd
 
+from ftrain.datasets import headers, numerals
+from ftrain.datasets.archives import PARQUET_SUFFIXES
 from ftrain.datasets.dataset import check_size
+from ftrain.datasets.preprocess import Column
 from ftrain.errors import FtrainError
 
 log = logging.getLogger(__name__)
 
-_SEPARATORS = "\t;|, "
-_LINES_SAMPLED = 200
-_EMPTY = ["", "?", "-", "NA", "N/A", "n/a", "na", "#N/A", "NaN", "nan", "NAN", "NULL", "null"]
-_NUMERIC = re.compile(r"\W*\d[\d.,' \u00a0\u202f]*(?:[eE][-+]?\d+)?\W*")
-_DECIMAL_COMMA = r"[-+]?(?:[\d.]*,(?:\d{1,2}|\d{4,})|(?:0?|\d{4,}|\d+\.\d{3}),\d+)(?:[eE][-+]?\d+)?"
-_WITH_UNIT = re.compile(r"[-+]?\d[\d.,]* ?[^\d\s]+")
+_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "cp1252"]  # what Excel saves
+_OPENERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+_PIECE = 1 << 22
 _MOST_NUMBERED_CATEGORIES = 12  # such as 1st, 2nd, 3rd
+_GROUPED = r"[-+]?[1-9]\d{0,2}(?:\.\d{3})+"
 
 
 @dataclass(frozen=True)
@@ -35,7 +38,10 @@ class Cells:
 
     names: list[str]  # empty strings where there is no header
     columns: list[np.ndarray]
-    lines: np.ndarray  # each row's line in the file, from 1
+    lines: np.ndarray  # each row's line in the file, from 1; or its position in a DataFrame
+    written: dict[int, np.ndarray] = field(default_factory=dict)  # text that became numbers
+    faults: dict[int, FtrainError] = field(default_factory=dict)  # why numbers stayed text
+    first_line: int = 0  # below the header
 
     def title(self, column: int) -> str:
         return f"column {self.names[column]!r}" if self.names[column] else f"column {column}"
@@ -43,115 +49,131 @@ class Cells:
     def error(self, row: int, column: int, problem: str) -> FtrainError:
         return FtrainError(f"row {self.lines[row]}, {self.title(column)}: {problem}")
 
+    def rows(self, kept: np.ndarray) -> "Cells":
+        return dataclasses.replace(
+            self,
+            columns=[column[kept] for column in self.columns],
+            lines=self.lines[kept],
+            written={index: column[kept] for index, column in self.written.items()},
+        )
 
-def read_cells(path: Path) -> Cells:
-    check_size(4 * path.stat().st_size)
-    is_workbook = path.suffix.lower() == ".xlsx"
-    text = _largest_sheet(path) if is_workbook else path.read_text(encoding="utf-8-sig")
-    separator, sample = _sniff(text)
-    header, first = _find_header(sample)
-    width = max(len(_trimmed(row)) for row in (header, *sample[first:]))
-    frame = _parse(text, separator, first, max(map(len, sample[first:])))
-    frame = frame[frame.notna().any(axis=1)]
-    if len(frame) > 1 and _is_total(frame.iloc[-1].dropna().iloc[0], frame.iloc[:-1]):
-        frame = frame.iloc[:-1]
-    names = [_plain(name) for name in header] + [""] * frame.shape[1]
-    used = [c for c in frame if names[c] or frame[c].notna().any()]
+
+def read_cells(name: str, file: Path | bytes, expected: tuple[Column, ...] = ()) -> Cells:
+    """The format goes by the file's `name`. `expected` are the columns of a model."""
+    name = name.lower()
+    check_size(4 * (file.stat().st_size if isinstance(file, Path) else len(file)))
+    content = file.read_bytes() if isinstance(file, Path) else file
+    if name.endswith(PARQUET_SUFFIXES):
+        return from_frame(_parquet(content))
+    if name.endswith(".xlsx"):
+        text = _largest_sheet(name, content)
+    else:
+        text = _decoded(_unpacked(content, Path(name).suffix))
+    return _from_text(text, {c.name.casefold() for c in expected if c.features and c.name})
+
+
+def from_frame(frame: pd.DataFrame) -> Cells:
     if frame.empty:
         raise FtrainError("it has no rows of data")
-    columns = [_column(frame[c]) for c in used]
-    cells = Cells([names[c] for c in used], columns, frame.index.to_numpy() + first + 1)
-    limit = len(_trimmed(header)) or width
-    for column in used:
-        if column >= limit:
-            row = int(frame[column].notna().to_numpy().argmax())
-            raise FtrainError(f"row {cells.lines[row]} has more cells than the {limit} expected")
-    _convert_numbers(cells, separator)
+    unnamed = list(frame.columns) == list(range(frame.shape[1]))
+    names = ["" if unnamed else numerals.plain(str(name)) for name in frame.columns]
+    cells = Cells(names, [_column(series) for _, series in frame.items()], np.arange(len(frame)))
+    _convert_numbers(cells, ",", has_points=True)
     return cells
 
 
-def _largest_sheet(path: Path) -> str:
+def _parquet(content: bytes) -> pd.DataFrame:
+    try:
+        from pyarrow import ArrowException, parquet
+    except ImportError:
+        raise FtrainError("reading Parquet needs pyarrow: pip install pyarrow") from None
+    try:
+        file = parquet.ParquetFile(io.BytesIO(content))
+        check_size(8 * file.metadata.num_rows * file.metadata.num_columns)
+        return file.read().to_pandas()
+    except (ArrowException, AttributeError, AssertionError, IndexError) as error:
+        raise FtrainError(f"it cannot be read ({error})") from None
+
+
+def _unpacked(content: bytes, suffix: str) -> bytes:
+    if suffix not in _OPENERS:
+        return content
+    unpacked = bytearray()
+    with _OPENERS[suffix](io.BytesIO(content)) as file:
+        while piece := file.read(_PIECE):
+            unpacked += piece
+            check_size(4 * len(unpacked))
+    return bytes(unpacked)
+
+
+def _decoded(content: bytes) -> str:
+    match = charset_normalizer.from_bytes(content, cp_isolation=_ENCODINGS, threshold=9).best()
+    if match is None:
+        raise FtrainError("it is not text in UTF-8, UTF-16 or Windows-1252; save it as UTF-8")
+    return str(match).replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _largest_sheet(name: str, content: bytes) -> str:
     """As CSV. Other sheets tend to hold a cover page, notes or a summary."""
-    with zipfile.ZipFile(path) as packed:
+    with zipfile.ZipFile(io.BytesIO(content)) as packed:
         check_size(4 * sum(member.file_size for member in packed.infolist()))
-    sheets = pd.read_excel(path, None, header=None, na_filter=False, engine="openpyxl")
-    name = max(sheets, key=lambda name: (sheets[name] != "").to_numpy().sum())
+    book = io.BytesIO(content)
+    sheets = pd.read_excel(book, None, header=None, na_filter=False, engine="openpyxl")
+    largest = max(sheets, key=lambda sheet: (sheets[sheet] != "").to_numpy().sum())
     if len(sheets) > 1:
-        log.info("Of the %d sheets in %s, the largest is read: %r.", len(sheets), path.name, name)
-    return sheets[name].to_csv(index=False, header=False)
+        log.info("Of the %d sheets in %s, the largest is read: %r.", len(sheets), name, largest)
+    return sheets[largest].to_csv(index=False, header=False)
 
 
-def _is_total(cell: object, rows_above: pd.DataFrame) -> bool:
+def _from_text(text: str, expected: set[str]) -> Cells:
+    separator, sample = headers.sniff(text)
+    header, first = headers.find_header(sample, expected)
+    width = max(len(headers.trimmed(row)) for row in (header, *sample[first:]))
+    body = text.split("\n", first)[-1]
+    has_points = _has_cell(body, separator, numerals.DECIMAL_POINT)
+    # Where no cell shows that points mark decimals, 2.940 may be 2940.
+    as_text = not has_points and _has_cell(body, separator, _GROUPED)
+    frame = _parse(text, separator, first, max(map(len, sample[first:])), as_text)
+    filled = frame.notna().to_numpy()
+    frame, filled = frame[filled.any(axis=1)], filled[filled.any(axis=1)]
+    if len(frame) > 1 and _is_total(frame.iloc[-1, int(filled[-1].argmax())], frame):
+        frame, filled = frame.iloc[:-1], filled[:-1]
+    if frame.empty:
+        raise FtrainError("it has no rows of data")
+    names = [numerals.plain(name) for name in header] + [""] * frame.shape[1]
+    used = [int(c) for c in np.flatnonzero(filled.any(axis=0) | _are_named(names, frame))]
+    lines = frame.index.to_numpy() + first + 1
+    limit = len(headers.trimmed(header)) or width
+    if used[-1] >= limit:
+        row = int(filled[:, limit:].any(axis=1).argmax())
+        raise FtrainError(f"row {lines[row]} has more cells than the {limit} expected")
+    if not header:  # a column that is empty in these rows keeps its place
+        used = list(range(used[0], used[-1] + 1))
+    columns = [_column(frame[c]) for c in used]
+    cells = Cells([names[c] for c in used], columns, lines, first_line=first + 1)
+    _convert_numbers(cells, separator, has_points)
+    return cells
+
+
+def _are_named(names: list[str], frame: pd.DataFrame) -> np.ndarray:
+    return np.array([bool(name) for name in names[: frame.shape[1]]])
+
+
+def _has_cell(text: str, separator: str, number: str) -> bool:
+    """Whether some cell is a number of this pattern."""
+    edge = re.escape(separator)
+    number = number.replace(r"[\d,]", r"[\d]") if separator == "," else number
+    padding = rf"[^\w.,\n{edge}]{{0,8}}"
+    return bool(re.search(rf"(?m)(?:^|{edge}){padding}{number}{padding}(?:{edge}|$)", text))
+
+
+def _is_total(cell: object, frame: pd.DataFrame) -> bool:
     """A spreadsheet's last row of sums starts with a word that no other row has."""
     named = isinstance(cell, str) and cell.casefold().strip(": ") in ("total", "totals", "sum")
-    return named and not rows_above.isin([cell]).to_numpy().any()
+    return named and not frame.iloc[:-1].isin([cell]).to_numpy().any()
 
 
-def _sniff(text: str) -> tuple[str, list[list[str]]]:
-    """The separator that cuts most lines alike, and the first rows."""
-    lines = [line.strip(" \n") for line in itertools.islice(io.StringIO(text), _LINES_SAMPLED)]
-    best: tuple[float, str, list[list[str]]] = (0, ",", [[line] for line in lines])
-    for separator in _SEPARATORS:
-        try:
-            rows = list(csv.reader(lines, delimiter=separator, skipinitialspace=True))
-        except csv.Error:
-            continue
-        widths = Counter(len(row) for row in rows if len(_trimmed(row)) > 1)
-        agreeing = max(widths.values(), default=0)
-        # A later separator must do clearly better: commas and spaces also occur within cells.
-        if agreeing > 1.25 * best[0]:
-            best = (agreeing, separator, rows)
-    if not any(map(_trimmed, best[2])):
-        raise FtrainError("it is empty")
-    return best[1], best[2]
-
-
-def _trimmed(row: list[str]) -> list[str]:
-    end = len(row)
-    while end and not row[end - 1].strip():
-        end -= 1
-    return row[:end]
-
-
-def _filled(row: list[str]) -> list[str]:
-    return [cell for cell in map(str.strip, row) if cell]
-
-
-def _is_text(cell: str) -> bool:
-    return cell.strip() not in _EMPTY and not _NUMERIC.fullmatch(cell)
-
-
-def _find_header(rows: list[list[str]]) -> tuple[list[str], int]:
-    """The header, if any, and the first row of data. Titles and units around it are passed over."""
-    width = Counter(len(_trimmed(row)) for row in rows if _filled(row)).most_common(1)[0][0]
-    full = [index for index, row in enumerate(rows) if 2 * len(_filled(row)) > width]
-    full = full or [index for index, row in enumerate(rows) if _filled(row)]
-    table = [(rows[index] + [""] * width)[:width] for index in full]
-    later = list(zip(*table[len(table) // 2 :], strict=True))
-    numeric = [c for c in range(width) if 2 * sum(map(_is_text, later[c])) < len(later[c])]
-
-    def is_heading(position: int) -> bool:
-        row = table[position]
-        if position == 0 and width > 2 and _filled(row) == list(map(str, range(len(_filled(row))))):
-            return True  # as pandas numbers columns that have no names
-        if numeric:
-            return 2 * sum(_is_text(row[c]) for c in numeric) >= len(numeric)
-        return position == 0 and not any(
-            row[c] == other[c] for other in table[1:] for c in range(width)
-        )
-
-    headings = list(itertools.takewhile(is_heading, range(len(table))))
-    if len(headings) == len(table):
-        raise FtrainError("it has no rows of data")
-    if not headings:
-        # Rows with mostly empty cells are data too, unless they start with a title's text.
-        starts = (i for i, row in enumerate(rows) if _filled(row) and not _is_text(_filled(row)[0]))
-        return [], min(next(starts, full[0]), full[0])
-    header = max(reversed(headings), key=lambda position: len(set(_filled(table[position]))))
-    return rows[full[header]], full[headings[-1]] + 1
-
-
-def _parse(text: str, separator: str, first: int, width: int) -> pd.DataFrame:
+def _parse(text: str, separator: str, first: int, width: int, as_text: bool) -> pd.DataFrame:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", pd.errors.DtypeWarning)  # `_column` deals with mixtures
         return pd.read_csv(
@@ -159,56 +181,78 @@ def _parse(text: str, separator: str, first: int, width: int) -> pd.DataFrame:
             sep=r"\s+" if separator == " " else separator,
             skiprows=first,
             names=range(width),
+            dtype=object if as_text else None,
             index_col=False,
             skip_blank_lines=False,
             skipinitialspace=True,
-            na_values=_EMPTY,
+            na_values=list(numerals.EMPTY),
             keep_default_na=False,
+            low_memory=width < 1000,  # reading in pieces takes time by the square of the width
         )
 
 
 def _column(series: pd.Series) -> np.ndarray:
     if series.dtype.kind in "iuf":
-        return series.to_numpy(np.float64)
-    cells = (None if pd.isna(cell) else _plain(str(cell)) for cell in series)
-    return np.array([None if cell in _EMPTY else cell for cell in cells], object)
+        return series.to_numpy(np.float64, na_value=np.nan)
+    codes, distinct = pd.factorize(series)
+    texts = [numerals.plain(str(cell)) for cell in distinct]
+    return np.array([*(None if t in numerals.EMPTY else t for t in texts), None], object)[codes]
 
 
-def _plain(cell: str) -> str:
-    return unicodedata.normalize("NFKC", cell).replace("\u2212", "-").strip()
-
-
-def _convert_numbers(cells: Cells, separator: str) -> None:
+def _convert_numbers(cells: Cells, separator: str, has_points: bool) -> None:
     """Turn into numbers the columns of text that mostly look like numbers."""
-    texts = {}
-    has_points = None
+    texts: dict[int, tuple[np.ndarray, np.ndarray]] = {}
+    fractional = None
     for index, column in enumerate(cells.columns):
         if column.dtype == object:
-            series = pd.Series(column, dtype=object).dropna()
-            numeric = series.str.fullmatch(_NUMERIC)
-            if series.nunique() > _MOST_NUMBERED_CATEGORIES:
-                numeric |= series.str.fullmatch(_WITH_UNIT)
-            if 2 * numeric.sum() >= len(series):
-                texts[index] = series
+            codes, distinct = pd.factorize(column)
+            many = len(distinct) > _MOST_NUMBERED_CATEGORIES
+            numeric = np.array([_looks_numeric(cell, many) for cell in distinct], bool)
+            if 2 * numeric[codes[codes >= 0]].sum() >= (codes >= 0).sum():
+                texts[index] = codes, distinct
         elif np.isinf(column).any():
             raise cells.error(int(np.isinf(column).argmax()), index, "infinity is no usable number")
-        elif (fractional := np.flatnonzero(column % 1 > 0)).size:
-            has_points = (int(fractional[0]), index)
-    has_commas = any(series.str.fullmatch(_DECIMAL_COMMA).any() for series in texts.values())
-    if has_commas and has_points:
-        raise cells.error(*has_points, "a point, in a file with decimal commas, is ambiguous")
-    decimal = "," if has_commas or (separator == ";" and not has_points) else "."
-    for index, series in texts.items():
-        if not (has_commas or has_points or separator == ";"):
-            for row in series.index[series.str.fullmatch(r"[-+]?\d+,\d{3}")][:1]:
-                problem = f"the comma in {series[row]!r} may mark thousands or decimals"
-                raise cells.error(row, index, f"{problem}; save plain numbers")
-        grouping = "[ '.]" if decimal == "," else "[ ',]"
-        plain = series.str.replace(rf"(?<=\d){grouping}(?=\d{{3}}(?!\d))", "", regex=True)
-        plain = plain.str.replace(decimal, ".", regex=False)
-        for row in plain.index[~np.isfinite(pd.to_numeric(plain, errors="coerce").astype(float))][
-            :1
-        ]:
-            raise cells.error(row, index, f"{series[row]!r} is no plain number")
-        cells.columns[index] = np.full(len(cells.lines), np.nan)
-        cells.columns[index][plain.index] = [float(cell) for cell in plain]
+        elif not fractional and (rows := np.flatnonzero(column % 1 > 0)).size:
+            fractional = (int(rows[0]), index)
+    written = {numerals.digits(cell) for _, distinct in texts.values() for cell in distinct}
+    has_commas = any(map(numerals.DECIMAL_COMMA.fullmatch, written))
+    if has_commas and fractional:
+        raise cells.error(*fractional, "a point, in a file with decimal commas, is ambiguous")
+    decimal, doubtful = _decimal_mark(written, separator, has_commas, has_points)
+    for index, (codes, distinct) in texts.items():
+        values = np.array([*(numerals.number(cell, decimal) for cell in distinct), np.nan])
+        doubts = [n for n, cell in enumerate(distinct) if doubtful and _in_doubt(cell, doubtful)]
+        if doubts:
+            mark, cell = "comma" if doubtful == "," else "point", distinct[doubts[0]]
+            problem = f"the {mark} in {cell!r} may mark thousands or decimals; save plain numbers"
+            raise cells.error(int((codes == doubts[0]).argmax()), index, problem)
+        if (bad := np.flatnonzero(np.isnan(values[:-1]))).size:
+            problem = f"{distinct[bad[0]]!r} is no plain number"
+            cells.faults[index] = cells.error(int((codes == bad[0]).argmax()), index, problem)
+        else:
+            cells.written[index], cells.columns[index] = cells.columns[index], values[codes]
+
+
+def _looks_numeric(cell: str, with_unit: bool) -> bool:
+    if numerals.is_date(cell):
+        return False
+    numeric = numerals.NUMERIC.fullmatch(cell) or numerals.digits(cell)
+    return bool(numeric or (with_unit and numerals.WITH_UNIT.fullmatch(cell)))
+
+
+def _decimal_mark(
+    written: set[str], separator: str, has_commas: bool, has_points: bool
+) -> tuple[str, str]:
+    """The file's decimal mark, and the mark whose meaning nothing in it shows, if there is one."""
+    if has_commas or any(re.fullmatch(_GROUPED, cell) and cell.count(".") > 1 for cell in written):
+        return ",", ""
+    if has_points or any(
+        cell.count(",") > 1 or re.fullmatch(numerals.DECIMAL_POINT, cell) for cell in written
+    ):
+        return ".", ""
+    return (",", ".") if separator == ";" else (".", ",")
+
+
+def _in_doubt(cell: str, mark: str) -> bool:
+    grouped = re.fullmatch(rf"\d+{re.escape(mark)}\d{{3}}", numerals.digits(cell))
+    return bool(grouped) and not (mark == "," and re.search("[$£¥]", cell))

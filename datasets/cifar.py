@@ -31,8 +31,8 @@ def holds_batches(files: Files) -> bool:
 
 
 def read_batches(files: Files, reading: Reading) -> Dataset:
-    pairs = []
-    for pattern in _BATCHES:
+    pairs = {}
+    for part, pattern in zip(("train", "test"), _BATCHES, strict=True):
         batches = []
         for name in sorted(name for name in files if name.match(pattern)):
             file = files[name]
@@ -43,7 +43,7 @@ def read_batches(files: Files, reading: Reading) -> Dataset:
         records = np.concatenate(batches)
         if records["label"].max(initial=0) >= len(_CLASSES):
             raise FtrainError(f"the label {records['label'].max()} is out of range for CIFAR-10")
-        pairs.append((records["image"], records["label"]))
+        pairs[part] = records["image"], records["label"]
     dataset = from_pairs(pairs, reading)
     names = tuple(_CLASSES[int(number)] for number in dataset.classes)
     return dataclasses.replace(dataset, classes=names)

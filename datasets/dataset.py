@@ -1,7 +1,8 @@
 """What every reader is told, and what it produces."""
 
+import dataclasses
 import hashlib
-import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -29,9 +30,11 @@ class Reading:
 
     label: str | None = None
     seed: int = 0
-    most_classes: float = math.inf  # whole-numbered labels with more values are quantities
-    shape: Shape | None = None
+    label_kind: str = ""  # as `Dataset.label_kind`; or "numbers", for quantities if they can be
+    shape: Shape | None = None  # that image files are given
+    image_size: tuple[int, int] | None = None  # rows and columns, for arrays of images too
     columns: tuple[Column, ...] = ()
+    features: int = 0  # how many a model takes that has no `columns`
 
 
 @dataclass(frozen=True)
@@ -75,13 +78,29 @@ class Dataset:
     validation: Split | None = None  # the data's own validation samples
     targets: tuple[str, ...] = ()  # a name for each column of `y`, where there are no classes
     multilabel: bool = False  # each column of `y` is a yes or no, rather than a quantity
+    storage: str = ""  # one of `scaling`'s kinds; empty once the samples are in a model's unit
+    from_folders: bool = False  # the classes are folders of images
+    needs_training: str = ""  # why a model cannot take it without having been trained on its like
 
     @classmethod
-    def of(cls, splits: list[Split], classes: tuple[str, ...], seed: int) -> "Dataset":
-        """From training and test samples, or from samples that are yet to be split."""
-        if len(splits) == 2:
-            return cls("", splits[0], splits[1], classes)
-        return cls("", *splits[0].hold_out(TEST_SHARE, seed, "test"), classes, own_split=False)
+    def of(cls, parts: dict[str, Split], classes: tuple[str, ...], seed: int) -> "Dataset":
+        """From "train", and from "test" and "validation" where the data has those."""
+        if "test" in parts:
+            train, test = parts["train"], parts["test"]
+        else:
+            train, test = parts["train"].hold_out(TEST_SHARE, seed, "test")
+        own_split, validation = "test" in parts, parts.get("validation")
+        return cls("", train, test, classes, own_split=own_split, validation=validation)
+
+    def with_samples(self, change: Callable[[np.ndarray], np.ndarray]) -> "Dataset":
+        train, test = (Split(change(split.x), split.y) for split in (self.train, self.test))
+        validation = self.validation and Split(change(self.validation.x), self.validation.y)
+        return dataclasses.replace(self, train=train, test=test, validation=validation)
+
+    def with_labels(self, change: Callable[[np.ndarray], np.ndarray]) -> "Dataset":
+        train, test = (Split(split.x, change(split.y)) for split in (self.train, self.test))
+        validation = self.validation and Split(self.validation.x, change(self.validation.y))
+        return dataclasses.replace(self, train=train, test=test, validation=validation)
 
     @property
     def shape(self) -> Shape:

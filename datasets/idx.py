@@ -37,7 +37,7 @@ def read_files(files: dict[tuple[str, str], Path], reading: Reading) -> Dataset:
         for content in ("images", "labels"):
             if (split, content) not in files:
                 raise FtrainError(f"it has IDX files, but none of {split} {content}")
-    pairs = [(_read(files[split, "images"]), _read(files[split, "labels"])) for split in splits]
+    pairs = {part: (_read(files[part, "images"]), _read(files[part, "labels"])) for part in splits}
     return from_pairs(pairs, reading)
 
 

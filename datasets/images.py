@@ -1,7 +1,6 @@
-"""Image files, and folders of them named after their classes."""
+"""Folders of images that are named after their classes."""
 
 import dataclasses
-import io
 import math
 import re
 import unicodedata
@@ -9,93 +8,131 @@ from collections import Counter
 from pathlib import Path, PurePosixPath
 
 import numpy as np
-from PIL import Image, ImageOps
 
-from ftrain.datasets.archives import Files
+from ftrain.datasets import names, scaling
+from ftrain.datasets.archives import IMAGE_SUFFIXES, Files
 from ftrain.datasets.dataset import Dataset, Reading, Split, check_size
+from ftrain.datasets.pixels import Picture
 from ftrain.datasets.unreadable import naming
 from ftrain.errors import FtrainError
 from ftrain.window import Shape
 
-SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".gif", ".webp", ".tif", ".tiff", ".pgm", ".ppm")
-_FORMATS = ("PNG", "JPEG", "BMP", "GIF", "WEBP", "TIFF", "PPM")
-_MODES = {1: "L", 3: "RGB"}
 # Where the model leaves the size open, photographs are scaled down to this.
 _LONGEST_SIDE = 128
 _SIZES_SAMPLED = 200
-_TRAINING = ("train", "training")
-_TEST = ("test", "testing", "val", "valid", "validation")  # the first that exists
-
-
-def read_image(file: Path | bytes, shape: Shape) -> np.ndarray:
-    """One image, upright and scaled to `shape`, by channel, row and column."""
-    return _pixels(_open(file), shape)
 
 
 def read_classes(files: Files, reading: Reading) -> Dataset:
     images = _without_common_folder(
-        {n: f for n, f in files.items() if n.suffix.lower() in SUFFIXES}
+        {n: f for n, f in files.items() if n.suffix.lower() in IMAGE_SUFFIXES}
     )
-    splits = _split_by_folder(images)
-    classes = sorted({name.parts[0] for name in splits[0]}, key=_natural_order)
+    if not images:
+        raise FtrainError(
+            "it holds no IDX files, no train.csv, no x.npy and y.npy, and no images in folders "
+            "named after classes"
+        )
+    parts = _split_by_folder(images)
+    classes = sorted({name.parts[0] for name in parts["train"]}, key=_natural_order)
     numbers = {name: number for number, name in enumerate(classes)}
-    if unknown := {name.parts[0] for name in splits[-1]} - numbers.keys():
-        raise FtrainError(f"the class {min(unknown)!r} has test images, but none for training")
-    shape = reading.shape or (3, *_usual_size(splits[0]))
-    check_size(sum(map(len, splits)) * math.prod(shape))
-    arrays, resized, coloured = [], 0, False
-    for split in splits:
-        names = sorted(split, key=lambda name: (numbers[name.parts[0]], name.parts))
-        x = np.empty((len(names), *shape), np.uint8)
-        for index, name in enumerate(names):
-            with naming(name):
-                image = _open(split[name])
-                x[index] = _pixels(image, shape)
-            resized += image.size != (shape[2], shape[1])
-            coloured = coloured or bool((x[index] != x[index, :1]).any())
-        arrays.append(Split(x, np.array([numbers[name.parts[0]] for name in names], np.int64)))
-    if not (coloured or reading.shape):
-        arrays = [Split(np.ascontiguousarray(split.x[:, :1]), split.y) for split in arrays]
+    for part, inside in parts.items():
+        if unknown := {name.parts[0] for name in inside} - numbers.keys():
+            raise FtrainError(
+                f"the class {min(unknown)!r} has {part} images, but none for training"
+            )
+    shape = reading.shape or (3, *(reading.image_size or _usual_size(parts["train"])))
+    listed = [
+        (name, inside[name])
+        for inside in parts.values()
+        for name in sorted(inside, key=lambda name: (numbers[name.parts[0]], name.parts))
+    ]
+    x, storage, resized = _read_all(listed, shape)
+    if not reading.shape and all((image == image[:1]).all() for image in x):
+        x = np.ascontiguousarray(x[:, :1])
+    y = np.array([numbers[name.parts[0]] for name, _ in listed], np.int64)
+    ends = np.cumsum([len(inside) for inside in parts.values()])[:-1]
+    splits = dict(zip(parts, map(Split, np.split(x, ends), np.split(y, ends)), strict=True))
     notes = []
     if resized:
         notes.append(f"{resized:,} images were scaled to {shape[1]}x{shape[2]}.")
-    if ignored := len(files) - sum(map(len, splits)):
+    if ignored := len(files) - len(listed):
         notes.append(f"{ignored:,} files were left out: no images, or in no class of a used split.")
-    return dataclasses.replace(Dataset.of(arrays, tuple(classes), reading.seed), notes=tuple(notes))
+    dataset = Dataset.of(splits, tuple(classes), reading.seed)
+    return dataclasses.replace(dataset, notes=tuple(notes), storage=storage, from_folders=True)
+
+
+def _read_all(
+    listed: list[tuple[PurePosixPath, Path | bytes]], shape: Shape
+) -> tuple[np.ndarray, str, int]:
+    """The images, how they are stored, and how many had another size."""
+    check_size(len(listed) * math.prod(shape))
+    x: np.ndarray = np.empty((len(listed), *shape), np.uint8)
+    examples: dict[str, PurePosixPath] = {}
+    is_deep, resized = np.zeros(len(listed), bool), 0
+    for index, (name, file) in enumerate(listed):
+        with naming(name):
+            picture = Picture(file)
+            is_deep[index] = picture.storage != scaling.FILES_8
+            if is_deep[index] and x.dtype == np.uint8:
+                check_size(4 * x.size)
+                x = x.astype(np.float32)
+            x[index] = picture.pixels(shape)
+        examples.setdefault(picture.storage, name)
+        resized += picture.size != shape[1:]
+    storage = next(kind for kind in reversed(scaling.FILES) if kind in examples)
+    if len(examples) > 1:
+        # Only where the deep images use their whole range is it clear what 8 bits stand for.
+        white = scaling.white_of(x[is_deep])
+        if len(examples.keys() - {scaling.FILES_8}) > 1 or white not in (1, 255, 65535):
+            kinds = " and ".join(f"{kind} ({name})" for kind, name in examples.items())
+            raise FtrainError(f"it mixes {kinds}, of unlike scales; save all at one depth")
+        x[~is_deep] *= np.float32(white / 255)
+    return x, storage, resized
 
 
 def _without_common_folder(images: Files) -> Files:
     """Step into the one folder that holds everything, as in most archives."""
     images = {name: file for name, file in images.items() if len(name.parts) > 1}
     while len({name.parts[0] for name in images}) == 1:
-        inner = {PurePosixPath(*n.parts[1:]): f for n, f in images.items() if len(n.parts) > 2}
+        inner = _inside(images, next(iter(images)).parts[0])
         if not inner:
             break
         images = inner
-    if not images:
-        raise FtrainError("it holds no IDX files, and no images in folders named after classes")
     return images
 
 
-def _split_by_folder(images: Files) -> list[Files]:
-    """The training images and any test images, each by a path that starts with its class."""
-    folders = {name.parts[0].lower() for name in images}
-    if folders.isdisjoint(_TRAINING) or all(len(name.parts) == 2 for name in images):
-        return [images]
-    splits = []
-    for choices in (_TRAINING, _TEST):
-        for folder in choices:
-            inside = {
-                PurePosixPath(*name.parts[1:]): file
-                for name, file in images.items()
-                if name.parts[0].lower() == folder and len(name.parts) > 2
-            }
-            if inside:
-                splits.append(inside)
+def _inside(images: Files, folder: str) -> Files:
+    """The images in the folders within `folder`."""
+    return {
+        PurePosixPath(*name.parts[1:]): file
+        for name, file in images.items()
+        if name.parts[0] == folder and len(name.parts) > 2
+    }
+
+
+def _split_by_folder(images: Files) -> dict[str, Files]:
+    """The images of each part, by a path that starts with their class."""
+    folders = sorted({name.parts[0] for name in images}, key=lambda name: (len(name), name))
+    parts: dict[str, Files] = {}
+    for part in names.PARTS:
+        for folder in folders:
+            if names.part_of(folder) == part and (inside := _inside(images, folder)):
+                parts[part] = _without_common_folder(inside)
                 break
-        if not splits:
-            return [images]  # "train" is a class, beside "car" perhaps
-    return splits
+    if "train" not in parts:  # "train" may be a class, beside "car"
+        if len(folders) > 1 and all(map(names.part_of, folders)):
+            raise FtrainError(
+                f"its images lie in {' and '.join(folders)}, which are no classes; "
+                "put them in a folder for each class within those"
+            )
+        return {"train": images}
+    classes = {name.parts[0] for name in parts["train"]}
+    if "test" not in parts and "validation" in parts:
+        parts["test"] = parts.pop("validation")
+    if len(classes) > 1 and "test" in parts:
+        only, *others = {name.parts[0] for name in parts["test"]}
+        if not others and only not in classes and names.part_of(only):
+            del parts["test"]  # as test/test/1.jpg, which has no label
+    return parts
 
 
 def _natural_order(name: str) -> list[str | int]:
@@ -104,36 +141,11 @@ def _natural_order(name: str) -> list[str | int]:
 
 
 def _usual_size(images: Files) -> tuple[int, int]:
-    names = sorted(images)
+    listed = sorted(images)
     sizes: Counter[tuple[int, int]] = Counter()
-    for name in names[:: -(-len(names) // _SIZES_SAMPLED)]:
+    for name in listed[:: -(-len(listed) // _SIZES_SAMPLED)]:
         with naming(name):
-            sizes[_open(images[name]).size] += 1
-    columns, rows = sizes.most_common(1)[0][0]
+            sizes[Picture(images[name]).size] += 1
+    rows, columns = sizes.most_common(1)[0][0]
     scale = min(_LONGEST_SIDE / max(rows, columns), 1)
     return max(round(rows * scale), 1), max(round(columns * scale), 1)
-
-
-def _open(file: Path | bytes) -> Image.Image:
-    try:
-        image = Image.open(io.BytesIO(file) if isinstance(file, bytes) else file, formats=_FORMATS)
-    except Image.UnidentifiedImageError:
-        raise FtrainError("it is damaged, or is no image") from None
-    except Image.DecompressionBombError as error:
-        raise FtrainError(str(error)) from None
-    with image:
-        image.load()
-        ImageOps.exif_transpose(image, in_place=True)
-    return image
-
-
-def _pixels(image: Image.Image, shape: Shape) -> np.ndarray:
-    channels, rows, columns = shape
-    if channels not in _MODES:
-        raise FtrainError(f"the model takes {channels} channels; images have 1 or 3")
-    if image.mode.startswith("I"):  # 16-bit grey, which `convert` would clip
-        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-    if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    image = image.convert(_MODES[channels]).resize((columns, rows), Image.Resampling.BILINEAR)
-    return np.asarray(image).reshape(rows, columns, channels).transpose(2, 0, 1)

@@ -1,73 +1,97 @@
 """Samples without labels, as `predict` takes them."""
 
-import math
 import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ftrain.datasets import TABLE_SUFFIXES, archives, arrays, images
+from ftrain.datasets import archives, arrays, files, pixels
+from ftrain.datasets.archives import IMAGE_SUFFIXES, TABLE_SUFFIXES
 from ftrain.datasets.dataset import Reading, check_size
 from ftrain.datasets.unreadable import naming
 from ftrain.errors import FtrainError
-from ftrain.window import Shape
 
 
-def read_inputs(
-    source: Any, reading: Reading, notes: list[str]
-) -> Iterator[tuple[list[str], np.ndarray]]:
-    """The names and the samples of an array, a file, or each image under a folder."""
-    assert reading.shape
+class Inputs(NamedTuple):
+    """The samples of one file or array, with their own numbers and axes."""
+
+    source: str
+    names: list[str]
+    x: np.ndarray
+    storage: str  # one of `scaling`'s kinds
+
+
+def read_inputs(source: Any, reading: Reading, notes: list[str]) -> Iterator[Inputs]:
+    """Read an array, a DataFrame, a file, or each image under a folder.
+
+    Images are given `reading.shape` or `reading.image_size`, or else keep their own size.
+    """
     if not isinstance(source, str | os.PathLike):
-        x = _from_array(np.asarray(source), reading.shape)
-        yield [str(index) for index in range(len(x))], x
+        numbers, x, storage = _from_python(source, reading, notes)
+        yield Inputs("the input", [str(number) for number in numbers], x, storage)
     elif Path(source).is_dir():
-        files = archives.folder_files(Path(source))
-        names = sorted(name for name in files if name.suffix.lower() in images.SUFFIXES)
+        found = archives.folder_files(Path(source))
+        names = sorted(name for name in found if name.suffix.lower() in IMAGE_SUFFIXES)
         if not names:
             raise FtrainError(f"{source} holds no images")
         for name in names:
             yield from read_inputs(Path(source, name), reading, notes)
     else:
         with naming(source):
-            x = _from_file(Path(source), reading, notes)
-        yield [f"{source}[{index}]" for index in range(len(x))] if len(x) > 1 else [str(source)], x
+            numbers, x, storage = _from_file(Path(source), reading, notes)
+        titles = [str(source)] if numbers == [0] else [f"{source}[{n}]" for n in numbers]
+        yield Inputs(str(source), titles, x, storage)
 
 
-def _from_file(path: Path, reading: Reading, notes: list[str]) -> np.ndarray:
-    assert reading.shape
+_Read = tuple[list[int], np.ndarray, str]  # each sample's number, the samples, and their storage
+
+
+def _from_python(source: Any, reading: Reading, notes: list[str]) -> _Read:
+    is_row = (
+        reading.columns and type(source).__name__ == "Series" and source.index.dtype.kind != "i"
+    )
+    if is_row:
+        source = source.to_frame().T.infer_objects()
+    if not files.is_frame(source):
+        return _from_array(np.asarray(source), reading)
+    from ftrain.datasets import cells, tables
+
+    return list(range(len(source))), *tables.read_rows(cells.from_frame(source), reading, notes)
+
+
+def _from_file(path: Path, reading: Reading, notes: list[str]) -> _Read:
     suffix = path.suffix.lower()
     if not path.exists():
         raise FtrainError("no such file")
-    if suffix in images.SUFFIXES:
-        return images.read_image(path, reading.shape)[None]
-    if suffix in TABLE_SUFFIXES:
-        from ftrain.datasets import tables
+    if suffix in IMAGE_SUFFIXES:
+        picture = pixels.Picture(path)
+        shape = reading.shape or (picture.channels, *(reading.image_size or picture.size))
+        return [0], picture.pixels(shape)[None], picture.storage
+    if path.name.lower().endswith(TABLE_SUFFIXES):
+        from ftrain.datasets import cells, tables
 
-        return _from_array(
-            tables.read_rows(path, reading.columns, notes)[:, :, 0, 0], reading.shape
-        )
+        table = cells.read_cells(path.name, path, reading.columns)
+        return (table.lines - table.first_line).tolist(), *tables.read_rows(table, reading, notes)
     if suffix == ".npy":
-        mapped = np.load(path, mmap_mode="r")
-        check_size(mapped.nbytes)
-        return _from_array(mapped, reading.shape)
+        return _from_array(arrays.read_npy(path), reading)
     if suffix == ".npz":
         with np.load(path) as stored:
             check_size(sum(member.file_size for member in stored.zip.infolist()))
-            names = [name for name in ("x_test", "x") if name in stored] or list(stored)
-            if len(names) != 1:
+            keys = arrays.roles(stored)
+            key = keys.get(("test", "x")) or keys.get(("train", "x"))
+            if not key and len(stored) != 1:
                 raise FtrainError("it needs one array, or one named x_test or x")
-            return _from_array(stored[names[0]], reading.shape)
+            return _from_array(stored[key or next(iter(stored))], reading)
     raise FtrainError("inputs must be images, tables, .npy or .npz")
 
 
-def _from_array(x: np.ndarray, shape: Shape) -> np.ndarray:
-    size = math.prod(shape)
-    if x.size == size and (x.ndim == 1 or len(x) > 1):
-        x = x[None]  # one sample, without the samples' axis
-    x = arrays.samples(x, shape, "the samples")
-    if x.shape[1:] != shape and not (shape == (size, 1, 1) and x[0].size == size):
-        raise FtrainError(f"its samples have the shape {x.shape[1:]}, but the model takes {shape}")
-    return x.reshape(len(x), *shape)
+def _from_array(x: np.ndarray, reading: Reading) -> _Read:
+    # One sample may come without the samples' axis.
+    if reading.features:
+        is_one = x.size == reading.features and (x.ndim < 2 or len(x) > 1)
+    else:
+        is_one = x.ndim == 1
+    x, storage = arrays.samples(x[None] if is_one else x, reading, "the samples")
+    return list(range(len(x))), x, storage

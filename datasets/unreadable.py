@@ -28,7 +28,5 @@ def naming(name: object) -> Iterator[None]:
         raise FtrainError(f"{name}: it is truncated") from None
     except MemoryError:
         raise FtrainError(f"{name}: it declares more data than fits in memory") from None
-    except UnicodeDecodeError:
-        raise FtrainError(f"{name}: it is not UTF-8 text; save it as UTF-8") from None
     except _DAMAGED as error:
         raise FtrainError(f"{name}: it cannot be read ({str(error).strip()})") from None

@@ -138,7 +138,7 @@ def read_data(path: Path) -> object:
 
 
 def read_samples(path: Path) -> object:
-    return [x.tobytes() for _, x in read_inputs(path, Reading(shape=(1, 6, 6)), [])]
+    return [part.x.tobytes() for part in read_inputs(path, Reading(shape=(1, 6, 6)), [])]
 
 
 def read_model(path: Path) -> object:

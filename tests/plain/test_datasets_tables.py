@@ -121,7 +121,7 @@ def test_text_and_empty_cells_get_their_stated_treatment(tmp_path):
         (changed(5, 2, "1,5"), "row 7 has more cells"),
         (text([[f"{row[0]} cm", *row[1:]] for row in ROWS]), "row 2, column 'width'.*no plain"),
         (text([[f'"1,{100 + n}"', n % 2] for n in range(9)], None), "thousands or decimals"),
-        (text([row[:3] for row in ROWS], HEADER[:3]), "name the label with --label"),
+        (text([[row[0], f"m{n}", f"n{n}"] for n, row in enumerate(ROWS)], None), "name the label"),
         (text([]), "no rows of data"),
         ("\n\n", "it is empty"),
     ],
@@ -132,10 +132,17 @@ def test_a_fault_is_named_by_row_and_column(tmp_path, content, message):
         load(tmp_path, content)
 
 
-def test_another_encoding_is_named(tmp_path):
-    (tmp_path / "table.csv").write_text(text(), "utf-16")
-    with pytest.raises(FtrainError, match="save it as UTF-8"):
-        datasets.load(tmp_path / "table.csv")
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-16-le", "utf-8-sig"])
+@pytest.mark.parametrize(
+    "names", [("café", "thé", "œuf"), ("Größe", "süß", "zäh"), ("a", "b", "€")]
+)
+def test_excels_encodings_are_read(tmp_path, encoding, names):
+    content = text(relabelled(*names), ["°C", "m²", "µm", "kind"])
+    clean = load(tmp_path, content)
+    (tmp_path / "table.csv").write_text(content, encoding)
+    found = datasets.load(tmp_path / "table.csv")
+    assert (found.sha256, found.preprocess) == (clean.sha256, clean.preprocess)
+    assert found.classes == clean.classes == names
 
 
 def test_a_workbooks_cover_sheet_is_passed_over(tmp_path, caplog):
