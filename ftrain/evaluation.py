@@ -14,12 +14,18 @@ from ftrain.controllers.module import ModuleController
 from ftrain.datasets.dataset import Dataset
 from ftrain.errors import FtrainError
 from ftrain.inference import Inference
+from ftrain.keywords import takes_options
 from ftrain.losses import LOSSES
 from ftrain.model import Model
 from ftrain.numbers import word_format
 from ftrain.options import Hardware, Recipe
 from ftrain.run import Run
 from ftrain.scoring import Evaluation, score
+
+_OPTIONS = (
+    "mean std image_size batch_size loss bits "
+    "backend device target multipliers lanes strategy board"
+)
 
 
 @dataclass(frozen=True)
@@ -43,6 +49,7 @@ class Predictions:
         return [self.classes[n] for n in self.scores.argmax(axis=1)]
 
 
+@takes_options("label", _OPTIONS)
 def evaluate(model: Any, data: Any = None, **settings: Any) -> Evaluation:
     """Score the model on the test samples of `data`, by default the data that it was trained on.
 
@@ -63,6 +70,7 @@ def evaluate(model: Any, data: Any = None, **settings: Any) -> Evaluation:
     return dataclasses.replace(scored, left_out=test.left_out, seen=seen)
 
 
+@takes_options(_OPTIONS)
 def predict(model: Any, *inputs: Any, **settings: Any) -> Predictions:
     """Run the model on arrays, on image, array or table files, and on folders of images."""
     source, recipe, hardware = open_source(model, settings)

@@ -7,16 +7,18 @@ from ftrain import files, preparation, sources
 from ftrain.errors import FtrainError
 from ftrain.files import PathLike
 from ftrain.onnx import metadata, rewriter, writer
+from ftrain.run import Run
 
 
 def export(model: Any, out: PathLike, *, force: bool = False) -> dict[str, Any]:
     """Write a run, or any model that has weights. An imported model keeps its own graph.
 
-    The graph takes the preprocessed input. Returns what the file's user needs to know; its
-    metadata holds the same `preprocess`, `classes` and `loss`, as JSON under `ftrain.` keys.
+    The graph takes the preprocessed input, and gives a quantity in its own unit. Returns what the
+    file's user needs to know; its metadata holds the same, as JSON under `ftrain.` keys.
     """
-    files.refuse_to_overwrite(out, force)
     source = preparation.opened(model)
+    data = source.data["source"] if isinstance(source, Run) else None
+    files.refuse_to_overwrite(out, force, [model, data])
     loaded = sources.load_model(source)
     if loaded.graph.parameters.keys() - loaded.weights.keys():
         raise FtrainError(f"{loaded.name} has no weights yet; train it, and export the run")

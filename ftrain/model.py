@@ -1,6 +1,7 @@
 """A network with all that is known of it: weights, exponents, and how its input is prepared."""
 
 import hashlib
+import logging
 import math
 from dataclasses import dataclass, field
 
@@ -9,10 +10,12 @@ import numpy as np
 from ftrain import initialisers, ops, seeds
 from ftrain.datasets.layout import DeclaredInput
 from ftrain.datasets.preprocess import Preprocess
-from ftrain.errors import FtrainError
+from ftrain.errors import FtrainError, for_caller
 from ftrain.graph import INPUT, Graph
 from ftrain.losses import LOSSES
 from ftrain.seen import Seen
+
+log = logging.getLogger(__name__)
 
 LARGEST_TOP = 1 << 9
 
@@ -86,6 +89,11 @@ class Model:
         if self.tops and INPUT not in self.tops:
             raise FtrainError("its exponents lack the input's")
         check_exponents(self.graph, {n: [top] for n, top in self.tops.items()}, self.offsets)
+
+    def warn(self, source: object) -> None:
+        """Print the warning that its file carries, if any."""
+        if text := self.warning:
+            log.warning("%s: %s", source, for_caller(text) if text.isprintable() else repr(text))
 
     def use(self, preprocess: Preprocess) -> None:
         """Prepare inputs this way. If that is a change, the stored exponents no longer hold."""

@@ -46,6 +46,8 @@ def plot(
     labels = labels or [run.model.name if isinstance(run, Run) else Path(run).stem for run in runs]
     if len(labels) != len(runs):
         raise FtrainError(f"there are {len(labels)} labels for {len(runs)} runs")
+    if out:
+        files.refuse_to_overwrite(out, force, runs)
     loaded = [run if isinstance(run, Run) else Run.load(run) for run in runs]
     figure = new_figure(9, 3.4)
     series = [_accuracies(run) for run in loaded]

@@ -92,7 +92,7 @@ class Run:
     def save(self, path: PathLike, force: bool = False) -> None:
         from ftrain import files, runfile
 
-        files.refuse_to_overwrite(path, force)
+        files.refuse_to_overwrite(path, force, [self.data["source"]])
         runfile.write(self, path)
 
     @staticmethod

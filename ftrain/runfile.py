@@ -3,7 +3,6 @@
 import dataclasses
 import io
 import json
-import logging
 import math
 from collections.abc import Mapping
 from pathlib import Path
@@ -22,8 +21,6 @@ from ftrain.optimisers import OPTIMISERS
 from ftrain.options import Recipe
 from ftrain.run import EPOCH_SERIES, Progress, Run
 from ftrain.seen import Seen
-
-log = logging.getLogger(__name__)
 
 FORMAT_VERSION = 2
 _MAX_BYTES = 1 << 34
@@ -137,8 +134,7 @@ def read(path: PathLike) -> Run:
         raise FtrainError(f"{path}: {error}") from None
     except _DAMAGED as error:
         raise FtrainError(f"{path} is damaged, or is no run file ({error})") from None
-    if run.model.warning:
-        log.warning("%s: %s.", path, run.model.warning)
+    run.model.warn(path)
     return run
 
 
@@ -163,8 +159,9 @@ def _read_run(file: h5py.File, version: int) -> Run:
         multi_label=record.multi_label,
         declared_output=record.output_shape,
     )
+    model.warning = records.parse(str, record.report.get("warning") or "")
     if cause := record.report.get("diverged"):
-        model.warning = f"its training diverged ({cause}), and it holds the checkpoint before that"
+        model.warning = f"Its training diverged ({cause}); it holds the checkpoint before that."
     if "seen" in file:
         trained, validated = (_array(file["seen"][name]) for name in ("trained", "validated"))
         model.seen = Seen(trained, validated, record.distinctive_samples)

@@ -21,7 +21,9 @@ def run(arguments: argparse.Namespace) -> Result:
     elif len(arguments.runs) > 1:
         raise FtrainError("a CSV file takes the history of one run")
     else:
-        files.refuse_to_overwrite(arguments.out, arguments.force)
-        history = Run.load(arguments.runs[0]).history_frame()
+        trained = Run.load(arguments.runs[0])
+        inputs = [*arguments.runs, trained.data["source"]]
+        files.refuse_to_overwrite(arguments.out, arguments.force, inputs)
+        history = trained.history_frame()
         files.write_atomically(arguments.out, history.to_csv().encode())
     return Result({"out": arguments.out}, f"Saved {arguments.out}")

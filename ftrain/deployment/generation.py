@@ -57,7 +57,7 @@ def deploy(
     limits.check_graph(trained.graph, trained.name)
     suffix = "v" if hdl == "verilog" else "vhd"
     bench = f"{top}_tb.{suffix}"
-    outputs.claim(out, (f"{top}.{suffix}", bench, _GRAPH, _DOT, _MANIFEST), force)
+    outputs.claim(out, (f"{top}.{suffix}", bench, _GRAPH, _DOT, _MANIFEST), force, (model, data))
 
     if x is not None:
         preparation.check_width(trained, recipe, x)

@@ -4,7 +4,6 @@ import base64
 import dataclasses
 import hashlib
 import json
-import logging
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,8 +15,6 @@ from ftrain import records
 from ftrain.datasets.preprocess import Preprocess
 from ftrain.model import Model, TargetScale
 from ftrain.seen import Seen
-
-log = logging.getLogger(__name__)
 
 _KEYS = ("loss", "preprocess", "targets", "multi_label", "warning", "ranges", "seen")
 # The tensors of the two nodes that give a quantity its own unit.
@@ -81,8 +78,7 @@ def read(
     model.target_names = _entry(proto, "targets", tuple[str, ...]) or ()
     model.multi_label = bool(_entry(proto, "multi_label", bool))
     model.warning = _entry(proto, "warning", str) or ""
-    if model.warning:
-        log.warning("%s: %s.", model.name, model.warning)
+    model.warn(model.name)
     model.bits = _entry(proto, "bits", int | str)
     model.target_scale = scale
     if seen := _entry(proto, "seen", _Fingerprints):

@@ -15,12 +15,14 @@ QUICK = {"backend": "ref", "steps": 2, "progress": False}
     ("globs", "layers"),
     [
         (["conv1"], {"conv1"}),
-        (["block1"], {"block1.conv1", "block1.conv2"}),
+        (["block1"], {"block1.conv1", "block1.bn1", "block1.conv2", "block1.bn2"}),
         (["*.skip", "f?"], {"block2.skip", "block3.skip", "fc"}),
     ],
 )
 def test_globs_name_layers_and_blocks(globs, layers):
     expected = {f"{layer}.{role}" for layer in layers for role in ("weight", "bias")}
+    norms = [layer for layer in layers if ".bn" in layer]
+    expected |= {f"{layer}.{role}" for layer in norms for role in ops.STATISTICS}
     assert frozen_parameters(zoo.build("resnet8"), Recipe(freeze=globs)) == expected
 
 
