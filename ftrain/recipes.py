@@ -2,11 +2,15 @@
 
 import dataclasses
 import math
+import statistics
 from typing import Any
 
 import numpy as np
 
-from ftrain import ops
+from ftrain import noise, ops, seeds
+from ftrain.datasets.dataset import Split
+from ftrain.datasets.preprocess import Preprocess
+from ftrain.finetuning import frozen_parameters
 from ftrain.model import Model
 from ftrain.options import Recipe
 
@@ -17,29 +21,107 @@ CHOSEN = ("epochs", "optimizer", "lr", "momentum", "weight_decay", *FORMAT_1)
 
 _EPOCHS, _FEWEST_STEPS = 10, 600
 _MOMENTUM = 0.9
+_WARMUP_SHARE = 0.2
 _USUAL_BATCH = 64
-_RATES = {"sgd": 0.05, "adam": 0.001, "adamw": 0.001}
-_FINE_TUNING_SHARE = 0.1
+# A larger minibatch raises the rate by at most this, and by nothing in a run of few steps.
+_MOST_GROWTH, _FEW_STEPS = 2, 100
+
+# Adam moves every weight by about the rate, so a wide layer's output moves the most.
+_ADAM_RATE = 0.06  # over the root of the largest fan-in
+_LOWEST_ADAM_RATE, _HIGHEST_ADAM_RATE = 0.001, 0.03
+# Trained weights may move by this share of their size, with batch statistics and without.
+_TUNING_SHARES = {True: 0.03, False: 0.01}
+_NORMALISED_GAIN = _NEW_HEAD_GAIN = 4
+# By whether the network is trained, and whether it takes batch statistics.
+_SGD_RATES = {(False, False): 0.05, (False, True): 0.1, (True, False): 0.005, (True, True): 0.02}
+_SGD_CLIP = 1.0
+
+_WEIGHT_DECAY = 0.05
+_NOISE_DECAY, _MOST_NOISE_DECAY = 28, 0.03  # times the rate: for one sample of pure noise; at most
+_WIDE = 128  # units
 
 # Random weights pass for trained ones with a probability below exp(-this).
 _SURPRISE = 16
 _MOST_ROWS, _MOST_COLUMNS = 256, 4096
 
 
-def completed(recipe: Recipe, model: Model, samples: int, steps: int | None) -> Recipe:
+def completed(recipe: Recipe, model: Model, training: Split, steps: int | None) -> Recipe:
     """The recipe with every choice made. `model` has only the weights that it brought."""
     by_hand = recipe.lr is not None or recipe.momentum is not None
     recipe = _filled(recipe, optimizer="sgd" if by_hand else "adamw", momentum=_MOMENTUM)
-    per_epoch = -(-samples // recipe.batch_size)
-    epochs = recipe.epochs or max(_EPOCHS, -(-max(_FEWEST_STEPS, steps or 0) // per_epoch))
+    samples = training if isinstance(training, int) else len(training)
+    batch, per_epoch = min(recipe.batch_size, samples), -(-samples // recipe.batch_size)
+    scale = math.sqrt(batch / _USUAL_BATCH)
+    fewest = _FEWEST_STEPS if by_hand else round(_FEWEST_STEPS / max(scale, 1))
+    epochs = recipe.epochs or max(_EPOCHS, -(-max(fewest, steps or 0) // per_epoch))
+    if recipe.weight_decay is not None:
+        recipe = _filled(recipe, weight_decay_on="all")
     if recipe.lr is None:
-        rate = _RATES[recipe.optimizer or ""] * (_FINE_TUNING_SHARE if is_trained(model) else 1)
-        rate *= math.sqrt(min(recipe.batch_size / _USUAL_BATCH, 1))
-        clip = 1.0 if recipe.optimizer == "sgd" else 0.0
-        recipe = _filled(recipe, lr=rate, warmup=epochs * per_epoch // 10, clip=clip)
+        length = epochs * per_epoch
+        growth = min(scale, _MOST_GROWTH, max(math.sqrt(length / _FEW_STEPS), 1))
+        rate, head_rate = (r and _rounded(r * growth) for r in _rates(recipe, model))
+        recipe = _filled(recipe, lr=rate, head_lr=head_rate, warmup=int(_WARMUP_SHARE * length))
+        if recipe.optimizer == "sgd":
+            recipe = _filled(recipe, clip=_SGD_CLIP)
+        if recipe.optimizer == "adamw" and recipe.weight_decay is None:
+            noisy = 0 if isinstance(training, int) else _decay_for_noise(model, training)
+            decay = max(_WEIGHT_DECAY, noisy * min(scale, 1) ** 2 / (rate or 1))
+            recipe = _filled(recipe, weight_decay=_rounded(decay), weight_decay_on="weights")
     return _filled(
         recipe, epochs=epochs, weight_decay=0.0, weight_decay_on="all", warmup=0, clip=0.0
     )
+
+
+def _rates(recipe: Recipe, model: Model) -> tuple[float, float | None]:
+    """The rate at the usual batch, and the last layer's if that differs."""
+    shapes = {name: model.graph.parameters[name] for name in _weight_names(model)}
+    fan_ins = [math.prod(shape[1:]) for shape in shapes.values()] or [1]
+    frozen = frozen_parameters(model.graph, recipe)
+    norms = sum(name.endswith(".running_mean") for name in model.graph.parameters.keys() - frozen)
+    normalised, trained = 2 * norms >= max(len(shapes) - 1, 1), is_trained(model)
+    if recipe.optimizer == "sgd":
+        return _SGD_RATES[trained, normalised], _SGD_RATES[False, False] if trained else None
+    rate = _adam_rate(max(fan_ins), _NORMALISED_GAIN if normalised else 1)
+    *body, head = [model.weights.get(name) for name in shapes] or [None]
+    sizes = [float(np.median(abs(w[w != 0]))) for w in body if w is not None and w.any()]
+    if not (trained and sizes):
+        return rate, None
+    rate = min(rate / 2, _TUNING_SHARES[normalised] * statistics.median(sizes))
+    is_new = head is None or not (model.bits or _is_correlated(head))
+    return rate, max(rate, _adam_rate(fan_ins[-1], _NEW_HEAD_GAIN if is_new else 0.5))
+
+
+def _adam_rate(fan_in: int, gain: float) -> float:
+    return min(gain * max(_ADAM_RATE / math.sqrt(fan_in), _LOWEST_ADAM_RATE), _HIGHEST_ADAM_RATE)
+
+
+def _decay_for_noise(model: Model, training: Split) -> float:
+    """The share that each step takes off the weights, lest a wide network memorise a noisy table.
+
+    As in ridge regression, it grows with the noise and falls with the number of samples.
+    A narrow or deep network would not survive as much.
+    """
+    graph = model.graph
+    hidden = [graph.parameters[name][0] for name in _weight_names(model)[:-1]]
+    if graph.input_shape[1:] != (1, 1) or not hidden or is_trained(model):
+        return 0
+    order = seeds.generator(0, "noise").permutation(len(training))
+    some = training.take(order[: noise.MOST_SAMPLES])
+    x = (model.preprocess or Preprocess()).apply(some.x).reshape(len(some), -1)
+    share = noise.unexplained_share(x, model.targets(some.y))
+    capacity = min(min(hidden) / _WIDE, 1) * min(2 / len(hidden), 1)
+    return capacity * min(_NOISE_DECAY * share**2 / len(training), _MOST_NOISE_DECAY)
+
+
+def _weight_names(model: Model) -> list[str]:
+    layers = model.graph.layers
+    return [
+        f"{layer.name}.weight" for layer in layers if isinstance(layer.op, ops.Conv | ops.Dense)
+    ]
+
+
+def _rounded(value: float) -> float:
+    return float(f"{value:.2g}")
 
 
 def describe(recipe: Recipe, steps_per_epoch: int) -> str:
@@ -69,8 +151,7 @@ def is_trained(model: Model) -> bool:
     """
     if model.tops or model.bits:  # ftrain trained it
         return True
-    layers = (layer for layer in model.graph.layers if isinstance(layer.op, ops.Conv | ops.Dense))
-    brought = (model.weights.get(f"{layer.name}.weight") for layer in layers)
+    brought = map(model.weights.get, _weight_names(model))
     verdicts = [_is_correlated(weight) for weight in brought if weight is not None]
     return any(verdicts) and 3 * sum(verdicts) >= len(verdicts)
 
