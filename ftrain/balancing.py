@@ -17,9 +17,9 @@ from ftrain.parameters import float_parameters
 from ftrain.rewrites import UNSCALED
 from ftrain.specs import Tensor
 
-# A channel gets an offset once it is this many bits out of line. Offsets cost a pass: the host's
-# over the weights at each training step, or the device's before a table.
-_FREE_BITS, _COSTLY_BITS = 1, 3
+# A channel gets an offset once it is this many bits out of line. Smaller ones gain nothing: what
+# a channel's own weights gain, the weights that read it lose.
+_TOLERANCE = 4
 _LARGEST_OFFSET = 60
 # The group of the channels that can have no offset: the outputs, and those at a table.
 _FIXED = 0
@@ -49,7 +49,6 @@ class _Balancer:
         program = lowered.program
         assert program.words
         self._bits = program.words.bits
-        self._tolerance = _COSTLY_BITS if program.training else _FREE_BITS
         end = next(n for n, s in enumerate(program.specs) if s.name == lowered.output.name)
         forward = program.specs[: end + 1]
         self._convs = [spec for spec in forward if isinstance(spec, specs.Conv)]
@@ -85,10 +84,10 @@ class _Balancer:
             if input_offsets is not None:
                 self._offsets[inputs] = input_offsets
             elif input_sizes is not None:
-                self._settle(inputs, input_sizes, earlier, _COSTLY_BITS)
+                self._settle(inputs, input_sizes, earlier)
             else:
                 bits = self._read_bits[inputs]
-                self._offsets[inputs] = _whole(np.median(bits) - bits, _COSTLY_BITS)
+                self._offsets[inputs] = _whole(np.median(bits) - bits)
             self._offsets[_FIXED] = 0
             settled = np.zeros(len(earlier), bool)
             settled[inputs] = True
@@ -99,7 +98,7 @@ class _Balancer:
                 elif settled[groups].any():
                     np.maximum.at(self._sizes, groups, sizes)
                 else:
-                    self._settle(groups, sizes, earlier, self._tolerance)
+                    self._settle(groups, sizes, earlier)
                 settled[groups] = True
         found = {name: self._offsets[groups] for name, groups in self._groups.items()}
         return {name: offsets.tolist() for name, offsets in found.items() if offsets.any()}
@@ -116,23 +115,22 @@ class _Balancer:
         # A bias counts as a weight, but the size of the inputs is unknown: so only by its rank.
         return np.maximum(rows, biases * min(_usual(rows, 0.75) / _usual(biases, 0.75), 1) / 2)
 
-    def _settle(
-        self, groups: np.ndarray, sizes: np.ndarray, earlier: np.ndarray, tolerance: int
-    ) -> None:
+    def _settle(self, groups: np.ndarray, sizes: np.ndarray, earlier: np.ndarray) -> None:
         """A large channel is scaled down. A small one is scaled up as far as its readers gain."""
         np.maximum.at(self._sizes, groups, sizes)
         sizes, eps = np.maximum(sizes, earlier[groups]), self._eps[groups]
         read = self._read_bits[groups]
         if eps.any():
             read = np.maximum(read, _bits_above(1 / np.sqrt(4 * sizes**2 + eps.max()), 0.25))
-        self._offsets[groups] = _whole(np.maximum(_bits_above(sizes, 0.75), -read), tolerance)
+        self._offsets[groups] = _whole(np.maximum(_bits_above(sizes, 0.75), -read))
         self._offsets[_FIXED] = 0
 
     def _settle_before_table(self, groups: np.ndarray, sizes: np.ndarray) -> None:
         """The device must undo these offsets, by factors that are words."""
-        offsets = _whole(_bits_above(sizes, 1), 0).clip(2 - self._bits, 0)
-        worth_a_pass = np.sort(offsets)[len(offsets) // 4] <= -_COSTLY_BITS
-        self._offsets[groups] = offsets * worth_a_pass
+        offsets = _whole(_bits_above(sizes, 1), 0)
+        spread = -np.sort(offsets)[len(offsets) // 4]
+        depth = min(spread - 1, self._bits - 2) if spread >= _TOLERANCE else 0
+        self._offsets[groups] = offsets.clip(-depth)
 
 
 def _groups(forward: Sequence[specs.Spec], lowered: Lowered) -> dict[str, np.ndarray]:
@@ -188,6 +186,6 @@ def _bits_above(sizes: np.ndarray, quantile: float) -> np.ndarray:
     return np.log2(np.maximum(sizes / _usual(sizes, quantile), 2.0**-_LARGEST_OFFSET))
 
 
-def _whole(bits: np.ndarray, tolerance: int) -> np.ndarray:
+def _whole(bits: np.ndarray, tolerance: int = _TOLERANCE) -> np.ndarray:
     offsets = np.rint(bits.clip(-_LARGEST_OFFSET, _LARGEST_OFFSET)).astype(np.int64)
     return offsets * (np.abs(offsets) >= tolerance)

@@ -54,6 +54,9 @@ class Lowered:
     # Tensors that may saturate at this power of two, as the table after them is flat from there.
     ceilings: dict[str, int] = field(default_factory=dict)
 
+    # Its weights were not trained as words, so no habit binds how they and their sums are rounded.
+    from_float: bool = False
+
     @property
     def ranged(self) -> list[str]:
         """The names of all that needs a range for inference."""
@@ -62,7 +65,11 @@ class Lowered:
 
 
 def lower_inference(
-    graph: Graph, words: Format | None, capacity: int, offsets: Collection[str] = ()
+    graph: Graph,
+    words: Format | None,
+    capacity: int,
+    offsets: Collection[str] = (),
+    from_float: bool = False,
 ) -> Lowered:
     """`offsets` names the tensors whose channels have exponents of their own."""
     layers = graph.pruned().layers
@@ -70,6 +77,7 @@ def lower_inference(
     layers, folded = rewrites.fold_batch_norms(layers)
     lowering = _Lowering(graph, layers, words, capacity, None, offsets)
     lowering.lowered.folded = {name: (norms[name], source) for name, source in folded.items()}
+    lowering.lowered.from_float = from_float
     return lowering.finish()
 
 
@@ -134,9 +142,11 @@ class _Lowering:
             training=self.training,
             barriers=frozenset(self.barriers),
         )
-        ops_by_name = {layer.name: layer.op for layer in self.layers}
+        free = {layer.name for layer in self.layers if isinstance(layer.op, rewrites.Rescale)}
+        free |= lowered.norms.keys() | lowered.folded.keys()
+        observed = {spec.name for spec in self.specs if spec.observed}
         for name, table in rewrites.tables_after(self.layers).items():
-            if self.words and isinstance(ops_by_name[name], rewrites.Rescale):
+            if self.words and name in observed and (lowered.from_float or name in free):
                 if (reach := functions.flat_beyond(table.function, self.words.bits)) is not None:
                     lowered.ceilings[name] = reach
         return lowered

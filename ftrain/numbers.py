@@ -57,6 +57,31 @@ class Format:
         scaled = np.rint(np.ldexp(values, -exponent))
         return np.maximum(np.minimum(scaled, self.limit), -self.limit).astype(np.int16)
 
+    def evenly_rounded(self, filters: np.ndarray) -> np.ndarray:
+        """Weights by output, input and tap, as words whose errors cancel in each kernel and filter.
+
+        Neighbouring inputs are alike, so that is what their sums feel (SQuant; Guo et al., 2022).
+        """
+        exponent = self.exponent_for(peak(filters))
+        exact = np.ldexp(filters, -exponent)
+        kernels = exact.cumsum(axis=2)[:, :, -1]  # unlike `sum`, in one order on every machine
+        words = _rounded_to_total(kernels, np.rint(kernels.cumsum(axis=1)[:, -1]))[:, :, None]
+        if filters.shape[2] > 1:
+            words = _rounded_to_total(exact, words[:, :, 0])
+        return np.ldexp(words.clip(-self.limit, self.limit), exponent)
+
+
+def _rounded_to_total(values: np.ndarray, totals: np.ndarray) -> np.ndarray:
+    """Whole numbers that add up to `totals` along the last axis: the nearest to a tie give way."""
+    rounded = np.rint(values).reshape(-1, values.shape[-1])
+    excess = rounded.sum(axis=1, dtype=np.float64) - totals.ravel()
+    (rows,) = excess.nonzero()
+    sign = np.sign(excess[rows, None]).astype(rounded.dtype)
+    gains = (values.reshape(rounded.shape)[rows] - rounded[rows]) * sign
+    order = gains.argsort(axis=1, kind="stable")
+    rounded[rows[:, None], order] -= sign * (np.arange(order.shape[1]) < np.abs(excess[rows, None]))
+    return rounded.reshape(values.shape)
+
 
 def rounder(exponent: int) -> np.float32:
     """Adding this rounds a float32 to a word, ties to even, and leaves that in its low bits."""

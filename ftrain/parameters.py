@@ -144,7 +144,9 @@ class DeviceParameters:
     def _is_derived(self, conv: specs.Conv) -> bool:
         layer, lowered = owner(conv.name), self._lowered
         has_offsets = conv.x.name in self._offsets or conv.name in self._offsets
-        return has_offsets or layer in lowered.norms or layer in lowered.folded
+        return (
+            has_offsets or lowered.from_float or layer in lowered.norms or layer in lowered.folded
+        )
 
     def _scales(self, conv: specs.Conv) -> tuple[np.ndarray, np.ndarray]:
         """The powers of two that fold the channels' offsets into the weight and the bias."""
@@ -162,6 +164,8 @@ class DeviceParameters:
             self._statistics[conv.name] = statistics
             exact, weight = weight.ravel(), batchnorm.rounded(weight.ravel(), self._words)
             bias = bias + (exact - weight) * statistics.mean / weight_scale.ravel()
+        elif self._words and not self._lowered.program.training:
+            weight = self._words.evenly_rounded(weight.reshape(*weight.shape[:2], -1))
         self._derived.replace(conv.weight.name, weight)
         if conv.bias and bias is not None:
             self._derived.replace(conv.bias.name, bias * bias_scale)

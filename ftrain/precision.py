@@ -86,7 +86,7 @@ class _Trial:
     def _run(self, words: Format | None) -> tuple[dict[str, np.ndarray], np.ndarray]:
         """Each layer's values in their own unit, and the outputs."""
         model, backend = self._model, RefBackend()
-        lower = partial(lower_inference, model.graph, words, len(self._values))
+        lower = partial(lower_inference, model.graph, words, len(self._values), from_float=True)
         offsets = channel_offsets(model, lower)
         lowered = lower(offsets)
         weights = MasterWeights(model.weights)

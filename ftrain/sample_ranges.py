@@ -47,7 +47,7 @@ class PerSample:
         deep = len(lower_inference(model.graph, words, 1, self._offsets).ranged) > _FEW_RANGES
         self._batch_size = min(batch_size, _SMALL_BATCH) if deep else batch_size
         self._lowered = lowered = lower_inference(
-            model.graph, words, self._batch_size, self._offsets
+            model.graph, words, self._batch_size, self._offsets, from_float=True
         )
         program = lowered.program
         self._names = lowered.ranged[1:]

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from ftrain import Model, zoo
+from ftrain import FtrainError, Model, zoo
 from ftrain.backends.ref import RefBackend
 from ftrain.controllers.data import Minibatch
 from ftrain.controllers.module import ModuleController
@@ -9,6 +9,7 @@ from ftrain.controllers.runtime import RuntimeController
 from ftrain.exponents import HISTORY_STEPS, History
 from ftrain.lowering import lower_training
 from ftrain.numbers import Format
+from ftrain.specs import Report
 from ftrain.weights import MasterWeights
 
 WORDS = Format(12)
@@ -63,3 +64,14 @@ def test_a_prediction_is_the_largest_recent_top_and_one_bit():
     assert history.predict() == {"x": 10}
     history.record({"x": 2})
     assert history.predict() == {"x": 4}
+
+
+def test_a_stuck_report_stops_the_replays(runtime, monkeypatch):
+    def stuck(self, spec, sums, shift):
+        self._outcome.reports[spec.name] = Report(40)
+        return sums * 0
+
+    monkeypatch.setattr(RefBackend, "_round", stuck)
+    with pytest.raises(FtrainError, match="fc1 still overflows"):
+        runtime.run_exactly(batch(1), History())
+    assert runtime.counters.replays == 1
