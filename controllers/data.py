@@ -120,7 +120,7 @@ class DataController:
 
     def saturations(self, x: np.ndarray) -> int:
         """How many of the values in `x` are clipped on their way in."""
-        count, reach = 0, 2.0**self.top
+        count, reach = self._preprocess.clipped(x), 2.0**self.top
         if self._words:
             for part, peaks in zip(_cached_parts(x), self.peaks(x), strict=True):
                 beyond = x[part][peaks.max(axis=1) >= reach]

@@ -58,6 +58,7 @@ class _Balancer:
         # By group: the size of the weights that make it, and by how many bits those that read it
         # pass their neighbours; and the epsilon of a batch norm that takes its statistics.
         self._sizes, self._read_bits, self._eps = np.zeros((3, count))
+        self._read_bits -= _LARGEST_OFFSET
         self._peaks: dict[str, np.ndarray] = {}  # by output and input channel
         self._biases: dict[str, np.ndarray] = {}
         self._normalising = {name for name, norm in lowered.norms.items() if norm.statistics}
@@ -87,7 +88,10 @@ class _Balancer:
                 self._settle(inputs, input_sizes, earlier)
             else:
                 bits = self._read_bits[inputs]
-                self._offsets[inputs] = _whole(np.median(bits) - bits)
+                read = bits > -_LARGEST_OFFSET  # a channel that nothing reads has no size to judge
+                self._offsets[inputs] = (
+                    _whole(np.median(bits[read] if read.any() else 0) - bits) * read
+                )
             self._offsets[_FIXED] = 0
             settled = np.zeros(len(earlier), bool)
             settled[inputs] = True
@@ -119,7 +123,7 @@ class _Balancer:
         """A large channel is scaled down. A small one is scaled up as far as its readers gain."""
         np.maximum.at(self._sizes, groups, sizes)
         sizes, eps = np.maximum(sizes, earlier[groups]), self._eps[groups]
-        read = self._read_bits[groups]
+        read = self._read_bits[groups].clip(0)
         if eps.any():
             read = np.maximum(read, _bits_above(1 / np.sqrt(4 * sizes**2 + eps.max()), 0.25))
         self._offsets[groups] = _whole(np.maximum(_bits_above(sizes, 0.75), -read))

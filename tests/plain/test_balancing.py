@@ -1,47 +1,50 @@
 """No channel may cost the others their bits."""
 
-import copy
-
 import numpy as np
 import pytest
 import torch
-from torch import nn
 
 import ftrain
+from experiments.torch_twin import Twin
+from ftrain import Model, functions, ops
+from ftrain.graph import Graph
+from ftrain.window import Window
 
 REF = {"backend": "ref"}
 X = np.random.RandomState(0).standard_normal((32, 3, 8, 8)).astype(np.float32)
 Y = np.arange(32) % 4
 
 
-class Residual(nn.Module):
-    def __init__(self, norm, activation):
-        super().__init__()
-        torch.manual_seed(0)
-        self.conv, self.inner = nn.Conv2d(3, 8, 3), nn.Conv2d(8, 8, 1)
-        self.norm = nn.BatchNorm2d(8) if norm else nn.Identity()
-        self.activation, self.fc = activation(), nn.Linear(72, 4)
-
-    def forward(self, x):
-        x = self.activation(self.norm(self.conv(x)))
-        return self.fc(nn.functional.max_pool2d(x + self.inner(x), 2).flatten(1))
-
-
-@torch.no_grad()
 def with_odd_channel(kind):
-    module = Residual("norm" in kind, nn.Tanh if "tanh" in kind else nn.ReLU)
-    factor = 0 if "dead" in kind else 1e-4 if "small" in kind else 1e4
-    module.conv.weight[2] *= factor
-    module.conv.bias[2] *= factor
+    graph = Graph(X.shape[1:])
+    graph.add("conv", ops.Conv(8, Window.square(3)))
     if "norm" in kind:
-        module.norm.momentum = 1.0
-        module(torch.tensor(X))
+        graph.add("norm", ops.BatchNorm())
+    skip = graph.add("f", ops.Activation(functions.TANH) if "tanh" in kind else ops.Relu())
+    graph.add("add", ops.Add(), graph.add("inner", ops.Conv(8, Window())), skip)
+    graph.add("pool", ops.AvgPool(Window.square(2, 2)))
+    graph.add("fc", ops.Dense(4))
+    model = Model("odd", graph)
+    model.initialise(0)
+    weights = model.weights
+    factor = {"plain": 1, "dead": 0, "small": 1e-4, "large": 1e4}[kind.split()[0]]
+    weights["conv.weight"][2] *= factor
+    weights["conv.bias"][2] *= factor
+    if "norm" in kind:
+        weights["norm.bias"][2] = 0.5
+        weights["norm.running_mean"][:] = weights["conv.bias"]
+        weights["norm.running_var"][:] = np.square(weights["conv.weight"]).sum((1, 2, 3))
     elif "tanh" not in kind:
-        module.inner.weight[2] *= factor
-        module.inner.bias[2] *= factor
-        module.inner.weight[:, 2] /= factor
-        module.fc.weight[:, 18:27] /= factor
-    return module
+        weights["inner.weight"][2] *= factor
+        weights["inner.bias"][2] *= factor
+        weights["inner.weight"][:, 2] /= factor
+        weights["fc.weight"][:, 18:27] /= factor
+    return model
+
+
+def error_of(model, x):
+    wanted = Twin(model.graph, model.weights).eval()(torch.tensor(x)).detach().numpy()
+    return (ftrain.predict(model, x, **REF).outputs - wanted).std() / wanted.std()
 
 
 KINDS = ["large", "small", "large tanh", "large norm", "dead norm", "dead norm tanh"]
@@ -49,55 +52,57 @@ KINDS = ["large", "small", "large tanh", "large norm", "dead norm", "dead norm t
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_outputs_stay_near_floats(kind):
-    module = with_odd_channel(kind).eval()
-    wanted = module(torch.tensor(X)).detach().numpy()
-    error = ftrain.predict(module, X, **REF).outputs - wanted
-    assert error.std() < 0.02 * wanted.std()
+    assert error_of(with_odd_channel(kind), X) < 0.02
+
+
+def gradient_error(model, batch_norm):
+    """Of the first layer's other channels."""
+    twin = Twin(model.graph, model.weights).double().train(batch_norm == "train")
+    twin.loss(torch.tensor(X).double(), torch.tensor(Y)).backward()
+    options = {"optimizer": "sgd", "lr": 1, "steps": 1, "batch_size": 32, "evaluate": False}
+    run = ftrain.train(model, ((X, Y), (X, Y)), batch_norm=batch_norm, **options, **REF)
+    others = np.arange(8) != 2
+    found = (model.weights["conv.weight"] - run.weights["conv.weight"])[others]
+    wanted = twin.named["conv.weight"].grad.numpy()[others]
+    return np.linalg.norm(found - wanted) / np.linalg.norm(wanted)
 
 
 @pytest.mark.parametrize("batch_norm", ["train", "frozen"])
 @pytest.mark.parametrize("kind", KINDS)
-def test_the_other_channels_gradients_stay_near_floats(kind, batch_norm):
-    module = with_odd_channel(kind)
-    twin = copy.deepcopy(module).double().train(batch_norm == "train")
-    nn.functional.cross_entropy(twin(torch.tensor(X).double()), torch.tensor(Y)).backward()
-    options = {"optimizer": "sgd", "lr": 1, "steps": 1, "batch_size": 32, "evaluate": False}
-    run = ftrain.train(module, ((X, Y), (X, Y)), batch_norm=batch_norm, **options, **REF)
-    others = np.arange(8) != 2
-    found = (module.conv.weight.detach().numpy() - run.weights["conv.weight"])[others]
-    wanted = twin.conv.weight.grad.numpy()[others]
-    assert np.linalg.norm(found - wanted) < (0.15 if "tanh" in kind else 0.08) * np.linalg.norm(
-        wanted
-    )
+def test_the_other_channels_gradients_are_as_exact_as_without_it(kind, batch_norm):
+    plain = with_odd_channel("plain " + kind.partition(" ")[2])
+    allowed = 2 * gradient_error(plain, batch_norm) + 0.02
+    assert gradient_error(with_odd_channel(kind), batch_norm) < allowed < 0.2
 
 
 def features(scales, count=400):
     x = np.random.RandomState(1).standard_normal((count, len(scales)))
-    return (x * scales).astype(np.float32), (x[:, 1] + x[:, 2] > 0).astype(int)
+    return (x * scales).astype(np.float32)[:, :, None, None], (x[:, 1] + x[:, 2] > 0).astype(int)
 
 
 def test_a_batch_norm_on_the_input_sees_features_of_any_size():
+    graph = Graph((6, 1, 1))
+    graph.add("norm", ops.BatchNorm())
+    graph.add("fc", ops.Dense(2))
     x, y = features([1e4, 1, 1, 1, 1e4, 1])
-    module = nn.Sequential(nn.BatchNorm1d(6), nn.Linear(6, 2))
-    run = ftrain.train(module, (x, y), lr=0.1, epochs=10, progress=False, **REF)
+    run = ftrain.train(graph, (x, y), lr=0.1, epochs=10, std=1, progress=False, **REF)
     assert run.test_accuracy > 0.95
 
 
 def test_weights_that_undo_the_features_sizes_lose_none_of_them():
     scales = np.array([1e4, 1, 1e-3, 1, 1e2, 1], np.float32)
-    x, _ = features(scales, 20)
-    torch.manual_seed(0)
-    module = nn.Linear(6, 3)
-    module.weight.data /= torch.tensor(scales)
-    wanted = module(torch.tensor(x)).detach().numpy()
-    assert (ftrain.predict(module, x, **REF).outputs - wanted).std() < 0.01 * wanted.std()
+    model = Model("linear", Graph((6, 1, 1)))
+    model.graph.add("fc", ops.Dense(3))
+    model.initialise(0)
+    model.weights["fc.weight"] /= scales
+    assert error_of(model, features(scales, 20)[0]) < 0.01
 
 
-def test_a_run_with_offsets_resumes_to_the_same_bits(tmp_path):
-    module, data = with_odd_channel("dead norm"), ((X, Y), (X, Y))
-    options = {"batch_size": 8, "epochs": 3, "progress": False, **REF}
-    whole = ftrain.train(module, data, **options)
-    first = ftrain.train(module, data, steps=1, out=tmp_path / "run.h5", **options)
+def test_a_run_whose_offsets_change_resumes_to_the_same_bits(tmp_path):
+    model, data = with_odd_channel("dead norm"), ((X, Y), (X, Y))
+    options = {"batch_size": 8, "epochs": 3, "lr": 0.01, "progress": False, **REF}
+    whole = ftrain.train(model, data, **options)
+    first = ftrain.train(model, data, steps=1, out=tmp_path / "run.h5", **options)
     assert first.progress.offsets and first.progress.offsets != whole.progress.offsets
     resumed = ftrain.train(data=data, resume=tmp_path / "run.h5", **options)
     assert resumed.model.weights_sha256 == whole.model.weights_sha256
