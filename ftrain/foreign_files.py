@@ -19,10 +19,11 @@ _TFLITE = f"a TensorFlow Lite model; {_GIVE.format('tf2onnx --tflite')}"
 _TORCH = f"a PyTorch checkpoint, whose pickle ftrain never loads; {_FROM_TORCH}"
 _SAFETENSORS = f"a safetensors file, with weights but no layers; {_FROM_TORCH}"
 _PICKLE = f"a Python pickle, which ftrain never loads; {_GIVE.format('the tools of its library')}"
+_EMPTY = "empty: no ONNX file and no run file; save or download it again"
 _ARRAYS = "a file of NumPy arrays, and no model; data goes after --data"
 
 _BY_CONTENT = {
-    rb"version https://git-lfs": "a Git LFS pointer in place of the model; run `git lfs pull`, "
+    rb"version https://git-lfs": "a Git LFS pointer, and no ONNX or run file; run `git lfs pull`, "
     "or download the file itself",
     rb"(\.\./)*(\.git|/annex)/(annex/)?objects/": "a git-annex pointer in place of the model; "
     "run `git annex get`",
@@ -71,7 +72,7 @@ def _kind(path: Path) -> str | None:
     if head.startswith(b"PK\x03\x04"):
         return _archive_kind(path)
     by_content = (kind for pattern, kind in _BY_CONTENT.items() if re.match(pattern, head))
-    return next(by_content, None) or _BY_SUFFIX.get(path.suffix.lower(), None if head else "empty")
+    return next(by_content, None) or _BY_SUFFIX.get(path.suffix.lower(), None if head else _EMPTY)
 
 
 def _hdf5_kind(path: Path) -> str | None:

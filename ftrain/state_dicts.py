@@ -3,9 +3,11 @@
 from typing import Any
 
 import numpy as np
+import torch
 
 from ftrain import ops
 from ftrain.errors import FtrainError
+from ftrain.finetuning import head_and_tail
 from ftrain.model import Model
 
 _NAMES_IN_MESSAGE = 6
@@ -17,28 +19,21 @@ def load_into(model: Model, module: Any) -> None:
     After `--classes`, the module's last layer takes the new size, and a batch norm behind that
     layer is replaced by `Identity`.
     """
-    if not hasattr(module, "state_dict"):
+    if not isinstance(module, torch.nn.Module):
         raise FtrainError(f"load_into takes a torch.nn.Module; a {type(module).__name__} is none")
-    import torch
-
     state = module.state_dict(keep_vars=True)
     stored, removed, unchanged = _stored_tensors(model)
     values = {name: value for name, value in stored.items() if name in state}
     _refuse("the module lacks", stored.keys() - values.keys() - unchanged)
     known = {id(state[name]) for name in (values.keys() | removed) & state.keys()}
     _refuse("the run has no weights for", _needed(module, model, known))
-    head = _head(model, values)
+    head = {layer.name for layer in head_and_tail(model.graph)}
     resized = {name for name in values if not _fits(values[name], state[name])}
-    _refuse(
-        "the module has other shapes than the run for",
-        {n for n in resized if n not in head or not _fits(values[n], state[n], first_axis=1)},
-    )
-    for path in {name.rpartition(".")[0] for name in removed & state.keys()}:
-        if not isinstance(module.get_submodule(path), torch.nn.modules.batchnorm._BatchNorm):
-            raise FtrainError(
-                f"the run's new last layer replaced {path or min(removed)}; remove it"
-            )
-    for path in {name.rpartition(".")[0] for name in removed & state.keys()}:
+    resizable = {n for n in resized if {n, _owner(n)} & head and _fits(values[n], state[n], 1)}
+    _refuse("the module has other shapes than the run for", resized - resizable)
+    norms = {name for name in removed & state.keys() if _is_batch_norm(module, _owner(name))}
+    _refuse("the run's new last layer replaced", (removed & state.keys()) - norms)
+    for path in set(map(_owner, norms)):
         module.set_submodule(path, torch.nn.Identity())
     for name in resized:
         _resize(module, name, len(values[name]))
@@ -86,17 +81,16 @@ def _unused(model: Model) -> set[str]:
     return hints.unused_tensors(reading.parse(model.origin)) if model.origin else set()
 
 
-def _head(model: Model, values: dict[str, np.ndarray]) -> set[str]:
-    layers = [layer for layer in model.graph.layers if isinstance(layer.op, ops.Conv | ops.Dense)]
-    if not layers:
-        return set()
-    return {f"{layers[-1].name}.weight", f"{layers[-1].name}.bias"} & values.keys()
+def _owner(name: str) -> str:
+    return name.rpartition(".")[0]
+
+
+def _is_batch_norm(module: Any, path: str) -> bool:
+    return isinstance(module.get_submodule(path), torch.nn.modules.batchnorm._BatchNorm)
 
 
 def _fits(value: np.ndarray, tensor: Any, first_axis: int = 0) -> bool:
     """A 1-D convolution's kernel is a single row in the run."""
-    import torch
-
     if torch.nn.parameter.is_lazy(tensor):
         return True
     shape = value.shape
@@ -106,13 +100,12 @@ def _fits(value: np.ndarray, tensor: Any, first_axis: int = 0) -> bool:
 
 
 def _resize(module: Any, name: str, outputs: int) -> None:
-    import torch
-
     path, _, role = name.rpartition(".")
     layer = module.get_submodule(path)
     old = getattr(layer, role)
-    setattr(layer, role, torch.nn.Parameter(old.new_empty(outputs, *old.shape[1:])))
-    for size in ("out_features", "out_channels"):
+    new = old.new_empty(outputs, *old.shape[1:])
+    setattr(layer, role, torch.nn.Parameter(new) if isinstance(old, torch.nn.Parameter) else new)
+    for size in ("out_features", "out_channels", "num_features"):
         if hasattr(layer, size):
             setattr(layer, size, outputs)
 

@@ -111,16 +111,31 @@ class Builder:
         """The node's first input, which must be a layer's output as it is, or that padded."""
         view = self.computed(self.view(node, padded=True))
         _, channels, *size = view.order.shape
-        if (channels, *[1] * (2 - len(size)), *size) != self.shape(view) or not size:
+        fits = (channels, *[1] * (2 - len(size)), *size) == self.shape(view)
+        if not size or not (fits or self.is_turned(view)):
             found = "x".join(map(str, view.order.shape[1:]))
             raise FtrainError(f"its input is reshaped to {found} from {self.shape(view)}")
         if not is_in_order(view.order):
             raise FtrainError("its input's channels, rows or columns are shuffled")
         return view
 
-    def channel_first(self, layer: str, rank: int) -> View:
+    def is_turned(self, view: View) -> bool:
+        """Whether the tensor has as a column what its layer has as a row, or the reverse.
+
+        TensorFlow convolves a time series as a row, and pools it as a column.
+        """
+        channels, rows, columns = self.shape(view)
+        is_series = min(rows, columns) == 1 and rows != columns
+        return is_series and view.order.shape[1:] == (channels, columns, rows)
+
+    def channel_first(self, layer: str, like: View) -> View:
+        """The output of a convolution or pool, with the axes of its input `like`."""
         channels, *size = self.graph.shapes[layer]
-        return View(layer, in_order((1, channels, *size[4 - rank :])))
+        if self.is_turned(like):
+            if min(size) > 1:
+                raise Unsupported("a time series cannot be padded to more than one row")
+            size.reverse()
+        return View(layer, in_order((1, channels, *size[4 - like.order.ndim :])))
 
     def unused(self, name: str, kind: str) -> str:
         """`name`, or where that is empty or taken, a numbered one."""

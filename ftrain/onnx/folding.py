@@ -15,6 +15,7 @@ from ftrain.onnx import hints
 from ftrain.onnx.reading import MAX_BYTES, STANDARD_DOMAINS
 
 _POSITION = "ftrain.position"
+_MASK = ["Div", "Cast", "Less", "RandomUniformLike"]  # from the product back
 
 # The place of a constant in the user's graph: a node's position, and which of its inputs.
 Slot = tuple[int, int]
@@ -47,6 +48,7 @@ class Folded:
     shapes: dict[str, tuple[int, ...]]  # where they are known; the batch is first
     input: str
     output: str
+    integers: set[str]  # the tensors of whole numbers
 
 
 def fold(proto: onnx.ModelProto) -> Folded:
@@ -79,15 +81,16 @@ def fold(proto: onnx.ModelProto) -> Folded:
     ir.passes.common.RemoveUnusedNodesPass()(model)
     values = {v.name: v for node in graph for v in (*node.inputs, *node.outputs) if v and v.name}
     tensors = {name: ir.convenience.get_const_tensor(value) for name, value in values.items()}
-    shapes = {name: _static_shape(value) for name, value in values.items()}
     constants = {name: tensor.numpy() for name, tensor in tensors.items() if tensor is not None}
+    shapes = {n: s for n, value in values.items() if (s := _static_shape(value)) is not None}
     nodes = [_node(node, proto) for node in graph if node.op_type != "Constant"]
     return Folded(
-        _constant_factors_last(nodes, constants),
+        _constant_factors_last(_masks_as_dropout(nodes, constants, shapes), constants),
         constants,
-        {name: shape for name, shape in shapes.items() if shape is not None},
+        shapes,
         graph.inputs[0].name or "",
         graph.outputs[0].name or "",
+        {name for name, value in values.items() if value.dtype and value.dtype.is_integer()},
     )
 
 
@@ -121,6 +124,31 @@ def _fix_input(graph: ir.Graph) -> None:
     if not all(sample):
         raise FtrainError(f"its input is {value.shape}; export it with only the batch size free")
     value.shape = ir.Shape([batch or 1, *sample])
+
+
+def _masks_as_dropout(
+    nodes: list[Node], constants: dict[str, np.ndarray], shapes: dict[str, tuple[int, ...]]
+) -> list[Node]:
+    """In training mode, PyTorch exports Dropout2d as `x * (Cast(random < keep) / keep)`."""
+    producers = {node.outputs[0]: node for node in nodes}
+    replaced: dict[Node, list[Node]] = {}
+    for product in (node for node in nodes if node.op == "Mul" and len(node.inputs) == 2):
+        (x, mask), chain = product.inputs, [product.inputs[1]]
+        while len(chain) <= len(_MASK) and chain[-1] in producers:
+            chain.extend(producers[chain[-1]].inputs[:1] or [""])
+        steps = [producers[name] for name in chain[:-1]]
+        if [step.op for step in steps] != _MASK or x not in shapes:
+            continue
+        divisor, keep = (constants.get(step.inputs[-1], np.nan) for step in steps[::2])
+        by_channel = (*shapes[x][:2], *[1] * (len(shapes[x]) - 2))
+        if np.size(keep) == 1 and np.array_equal(divisor, keep) and shapes.get(mask) == by_channel:
+            replaced.update({step: [] for step in steps})
+            settings = {"ratio": round(1 - np.asarray(keep).item(), 6)}
+            hint = hints.Hint(by_channel=True)
+            replaced[product] = [
+                replace(product, op="Dropout", inputs=(x,), attributes=settings, hint=hint)
+            ]
+    return [new for node in nodes for new in replaced.get(node, [node])]
 
 
 def _constant_factors_last(nodes: list[Node], constants: dict[str, np.ndarray]) -> list[Node]:

@@ -181,7 +181,9 @@ def _add_hints(model: ir.Model, module: Any, momenta: dict[int, float | None]) -
             names[node][index] = name
         if tensors[key].requires_grad or id(tensors[key]) in momenta:
             if len(readers) > 1:
-                raise hints.untrainable(name, "it is used twice, and layers cannot share weights")
+                raise hints.untrainable(
+                    name, "it is used twice: layers cannot share weights, or compute them"
+                )
             for node, index in readers:
                 trained[node][index] = name
     for node in model.graph:

@@ -13,7 +13,17 @@ from ftrain.errors import FtrainError
 from ftrain.functions import SIGMOID
 from ftrain.graph import INPUT, Graph
 from ftrain.model import Model, TargetScale
-from ftrain.onnx import hints, layers, layouts, metadata, pointwise, reading, scaling, writer
+from ftrain.onnx import (
+    foreign_operators,
+    hints,
+    layers,
+    layouts,
+    metadata,
+    pointwise,
+    reading,
+    scaling,
+    writer,
+)
 from ftrain.onnx.builder import Binding, Builder, Weights
 from ftrain.onnx.folding import Folded, Node, fold
 from ftrain.onnx.views import Unsupported, View, is_in_order
@@ -44,6 +54,11 @@ _MALFORMED = (
     *(RuntimeError, TypeError, ValueError),
 )
 _NAMES_IN_NOTE = 6
+# These truncate or wrap round on whole numbers.
+_ARITHMETIC = (
+    *("Add", "Sub", "Mul", "Div", "Pow", "Sum", "Neg", "Abs"),
+    *("Gemm", "MatMul", "ReduceMean"),
+)
 
 
 @dataclass(frozen=True)
@@ -104,6 +119,7 @@ def _foreign_model(
 
 def convert(proto: onnx.ModelProto) -> Imported:
     """The same model always gives the same layers, so an export can find its way back."""
+    foreign_operators.refuse(proto)
     folded = fold(proto)
     if folded.input not in folded.shapes:
         raise FtrainError("its output does not depend on its input")
@@ -157,6 +173,8 @@ def _convert_nodes(builder: Builder, ending: list[Node]) -> None:
     for node in builder.folded.nodes:
         in_doubt = not guessed.isdisjoint(node.inputs)
         try:
+            if node.op in _ARITHMETIC and node.outputs[0] in builder.folded.integers:
+                raise Unsupported("it computes in whole numbers; cast them to float before it")
             if node.outputs[0] not in builder.views:
                 handler = _leave_to_loss if node in ending else _HANDLERS.get(node.op, _refuse)
                 builder.views[node.outputs[0]] = handler(builder, node)
@@ -164,7 +182,9 @@ def _convert_nodes(builder: Builder, ending: list[Node]) -> None:
                 raise Unsupported("only its first output can be used")
         except (FtrainError, *_MALFORMED) as error:
             if isinstance(error, Unsupported) or not in_doubt:
-                cause = error if isinstance(error, FtrainError) else f"malformed ({error!r:.150})"
+                cause = reading.first_line(error)
+                if not isinstance(error, FtrainError):
+                    cause = f"its inputs or attributes are malformed ({cause:.150})"
                 refusals.append(
                     f"{node.op!r:.60} node {node.name or node.outputs[0]!r:.100}: {cause}"
                 )
@@ -183,6 +203,8 @@ def _convert_nodes(builder: Builder, ending: list[Node]) -> None:
 def _refuse(builder: Builder, node: Node) -> View:
     if node.op in LOSS_OF:
         raise Unsupported("it can only be the model's last step, as part of the loss")
+    if node.op.startswith(("Random", "Bernoulli")):
+        raise Unsupported("only dropout may be random; export the model in evaluation mode")
     raise Unsupported("ftrain has no such operation")
 
 

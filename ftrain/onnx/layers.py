@@ -32,7 +32,7 @@ def conv(builder: Builder, node: Node) -> View:
     )
     if has_bias:
         builder.bind(f"{name}.bias", builder.weight(node, 2), node, 2)
-    return builder.channel_first(name, view.order.ndim)
+    return builder.channel_first(name, like=view)
 
 
 def dense(builder: Builder, node: Node) -> View:
@@ -58,16 +58,29 @@ def dense(builder: Builder, node: Node) -> View:
         lambda trained: trained[:, columns].transpose(axes) / alpha,
     )
     if has_bias:
-        bias = beta * np.broadcast_to(builder.weight(node, 2), (1, len(weight)))[0]
+        bias = beta * _one_row(builder.weight(node, 2), len(weight))
         builder.bind(f"{name}.bias", bias, node, 2, lambda trained: trained / beta)
     return View(name, in_order((*view.order.shape[:-1], len(weight))))
+
+
+def _one_row(bias: np.ndarray, outputs: int) -> np.ndarray:
+    """Gemm's bias may be one number, a row, or a row for each place in the batch."""
+    rows = np.atleast_2d(bias)
+    if rows.ndim > 2 or rows.shape[1] not in (1, outputs):
+        raise Unsupported(f"its bias of shape {bias.shape} does not suit its {outputs} outputs")
+    if len(rows) > 1:
+        raise Unsupported(
+            f"its bias is a matrix, with a row for each of {len(rows)} samples of a batch; "
+            f"give it one bias of {outputs} values for all samples"
+        )
+    return np.broadcast_to(rows[0], outputs)
 
 
 def pool(builder: Builder, node: Node) -> View:
     kernel = tuple(node.attributes["kernel_shape"])
     _check_geometry(node, kernel)
     view = builder.image(node)
-    window, zeros = _window(builder, node, view, kernel), _zeros(view)
+    window, zeros = _window(builder, node, view, kernel), _zeros(builder, view)
     counted = window.padding if node.attributes.get("count_include_pad") else zeros
     if node.attributes.get("ceil_mode"):
         _, rows, columns = builder.shape(view)
@@ -76,7 +89,7 @@ def pool(builder: Builder, node: Node) -> View:
     if node.op == "MaxPool" and any(zeros) and not (source and isinstance(source.op, ops.Relu)):
         raise FtrainError("zeros padded before a max-pool would win, unless a ReLU precedes them")
     op = ops.MaxPool(window) if node.op == "MaxPool" else ops.AvgPool(window, counted)
-    return builder.channel_first(builder.add_node(node, "pool", op, view.layer), view.order.ndim)
+    return builder.channel_first(builder.add_node(node, "pool", op, view.layer), like=view)
 
 
 def global_pool(builder: Builder, node: Node) -> View:
@@ -107,6 +120,7 @@ def dropout(builder: Builder, node: Node) -> View:
     if by_channel and channels_along(view.order, builder.shape(view), 1) is None:
         raise FtrainError("it must drop whole channels, or single values")
     layer = builder.add_node(node, "dropout", ops.Dropout(p, by_channel), view.layer)
+    builder.bindings[layer].nodes.append(node)
     return dataclasses.replace(view, layer=layer, sole=True)
 
 
@@ -150,13 +164,14 @@ def _check_geometry(node: Node, kernel: tuple[int, ...]) -> None:
         raise Unsupported("dilated kernels are not supported")
 
 
-def _zeros(view: View) -> Padding:
+def _zeros(builder: Builder, view: View) -> Padding:
     """What Pad nodes put around the view."""
     if view.pads is None:
         return _NO_PADDING
     if view.pads[:, :2].any():
         raise FtrainError("the Pad before it may add rows and columns, but no channels")
-    return _sides(view.pads[:, 2:].ravel().tolist())
+    pads = view.pads[:, :1:-1] if builder.is_turned(view) else view.pads[:, 2:]
+    return _sides(pads.ravel().tolist())
 
 
 def _sides(pads: list[int]) -> Padding:
@@ -164,12 +179,22 @@ def _sides(pads: list[int]) -> Padding:
     return top, left, bottom, right
 
 
+def _turned(window: Window) -> Window:
+    """The window with its rows and columns swapped."""
+    if min(window.kernel) > 1:
+        raise Unsupported("over a time series, a kernel must have one row or one column")
+    top, left, bottom, right = window.padding
+    return Window(window.kernel[::-1], window.stride[::-1], (left, top, right, bottom))
+
+
 def _window(builder: Builder, node: Node, view: View, kernel: tuple[int, ...]) -> Window:
     """One dimension is a single row."""
     extent, strides = (1, *kernel), (1, *node.attributes.get("strides", (1,)))
     pads = _sides(list(node.attributes.get("pads", _NO_PADDING)))
     window = Window((extent[-2], extent[-1]), (strides[-2], strides[-1]), pads)
-    zeros, mode = _zeros(view), node.attributes.get("auto_pad", "")
+    if builder.is_turned(view):
+        window = _turned(window)
+    zeros, mode = _zeros(builder, view), node.attributes.get("auto_pad", "")
     if mode.startswith("SAME"):
         _, rows, columns = builder.shape(view)
         size = (rows + zeros[0] + zeros[2], columns + zeros[1] + zeros[3])

@@ -30,6 +30,8 @@ def input_layout(folded: Folded) -> tuple[Shape, Layout]:
     else:
         channels_last = len(declared) == 3 and declared[2] <= _MOST_COLOURS < declared[0]
         channels, *size = (declared[-1], *declared[:-1]) if channels_last else declared
+    if len(declared) == 2 and found and 1 in size:  # a time series is a row
+        size = [math.prod(size)]
     *_, rows, columns = (1, 1, *size)
     return Graph((channels, rows, columns)).input_shape, Layout(declared, channels_last)
 
@@ -102,15 +104,28 @@ def transpose(builder: Builder, node: Node) -> View:
 
 
 def reshape(builder: Builder, node: Node) -> View:
-    view = builder.view(node)
+    view = builder.view(node, padded=True)
     builder.constant(node, 1)
     shape = builder.folded.shapes.get(node.outputs[0])
+    if view.pads is not None and shape and shape[0] == builder.batch:
+        return _padded_reshape(view, view.pads, (1, *shape[1:]))
+    view = builder.view(node)
     if shape is None or math.prod(shape) != builder.batch * view.order.size:
         raise FtrainError("the shape of its output is unknown, or does not fit its input")
     if builder.batch > 1 and shape[0] != builder.batch:
         raise FtrainError("it mixes the samples of a batch")
     order = view.order.reshape((1, *shape[1:]) if builder.batch > 1 else shape)
     return dataclasses.replace(view, order=order)
+
+
+def _padded_reshape(view: View, pads: np.ndarray, shape: tuple[int, ...]) -> View:
+    """Axes of one value may come and go between a Pad and its convolution, as in Keras's Conv1D."""
+    padded, sizes = view.order.shape + pads.sum(axis=0), np.array(shape)
+    if not np.array_equal(padded[padded > 1], sizes[sizes > 1]):
+        raise FtrainError("it follows a Pad, which only a convolution or a pool can take")
+    moved = np.zeros((2, len(shape)), int)
+    moved[:, sizes > 1] = pads[:, padded > 1]
+    return dataclasses.replace(view, order=view.order.reshape(sizes - moved.sum(0)), pads=moved)
 
 
 def pad(builder: Builder, node: Node) -> View:

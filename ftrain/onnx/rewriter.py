@@ -10,12 +10,12 @@ from ftrain import ops
 from ftrain.errors import FtrainError
 from ftrain.graph import Graph
 from ftrain.model import Model
-from ftrain.onnx import importer, reading
+from ftrain.onnx import hints, importer, reading
 from ftrain.onnx.folding import Node, Slot
 from ftrain.onnx.layouts import RESHAPES
 
 _ENDINGS = {"softmax": "Softmax", "sigmoid": "Sigmoid", "squared": "Identity"}
-_ROLES = ("weight", "bias", *ops.STATISTICS)
+_ROLES = ("weight", "bias", *ops.STATISTICS, "statistics.weight", "statistics.bias")
 # Run files of format 1 hold a batch norm as fixed statistics and a ScaleShift.
 _KINDS = {ops.Conv: "conv", ops.Dense: "dense", ops.ScaleShift: "norm", ops.BatchNorm: "norm"}
 
@@ -24,6 +24,7 @@ def rewrite(model: Model) -> onnx.ModelProto:
     proto = reading.parse(model.origin)
     imported = importer.convert(proto)
     editor = _Editor(proto)
+    _check_constants_fit(imported.graph, model.graph)
     layers = _counterparts(imported.graph, model.graph)
     # Backwards, so that the first of the layers that share a tensor keeps its name.
     for name, own in reversed(layers.items()):
@@ -35,6 +36,9 @@ def rewrite(model: Model) -> onnx.ModelProto:
         for name in _scalings_after_head(imported.graph):
             for node in imported.bindings[name].nodes:
                 editor.replace(node, "Identity")
+    for layer in imported.graph.layers:
+        if isinstance(layer.op, ops.Dropout):
+            editor.restate_dropout(imported.bindings[layer.name].nodes[0], layer.op.p)
     editor.leave_training_mode()
     other_loss = model.graph.loss != imported.graph.loss
     if imported.ending and other_loss and importer.KEPT_SIGMOID not in model.graph.shapes:
@@ -63,6 +67,17 @@ def _counterparts(imported: Graph, trained: Graph) -> dict[str, str]:
     if [_KINDS[type(layer.op)] for layer in theirs] != [_KINDS[type(layer.op)] for layer in ours]:
         raise FtrainError("the model's layers no longer match the ONNX graph that it came from")
     return {old.name: new.name for old, new in zip(theirs, ours, strict=True)}
+
+
+def _check_constants_fit(imported: Graph, trained: Graph) -> None:
+    kinds = {layer.name: type(layer.op) for layer in trained.layers}
+    for name in _scalings_after_head(trained):
+        is_constant = kinds[name] is ops.Normalise and not name.endswith(".statistics")
+        if is_constant and trained.output_count != imported.output_count:
+            raise FtrainError(
+                f"the constants of {name} have no values for the new classes; "
+                "train with --classes, which replaces them"
+            )
 
 
 def _scalings_after_head(graph: Graph) -> list[str]:
@@ -100,13 +115,17 @@ class _Editor:
         if self._overwrite(old, values, direct=True):
             return
         name = parameter if old.endswith(".weight") and parameter else f"{old}_trained"
+        node.input[index] = self._add(name, values)
+        self._release(old)
+
+    def _add(self, name: str, values: np.ndarray) -> str:
+        """A new initializer, for one reader. Returns its name."""
         while name in self._initializers or name in self._producers:
             name += "_"
         self._graph.initializer.append(numpy_helper.from_array(values, name))
         self._initializers[name] = self._graph.initializer[-1]
-        node.input[index] = name
         self._reads[name] = 1
-        self._release(old)
+        return name
 
     def _overwrite(self, name: str, values: np.ndarray, direct: bool) -> bool:
         """Follows a constant back through the nodes that only rearrange it."""
@@ -139,6 +158,15 @@ class _Editor:
             self._reads[name] += name == kept
             self._release(name)
         node.CopyFrom(helper.make_node(op_type, [kept], node.output[:1], node.name))
+
+    def restate_dropout(self, old: Node, ratio: float) -> None:
+        """A product with a random mask becomes a Dropout node."""
+        if old.position is None or self._graph.node[old.position].op_type == "Dropout":
+            return
+        self.replace(old, "Dropout")
+        node = self._graph.node[old.position]
+        node.input.append(self._add(f"{node.output[0]}_ratio", np.array(ratio, np.float32)))
+        node.metadata_props.add(key=hints.KEY, value=old.hint.to_json())
 
     def leave_training_mode(self) -> None:
         """Make dropout drop nothing, and batch norm use its stored statistics."""

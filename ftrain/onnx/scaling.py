@@ -24,7 +24,8 @@ class _Aligned(NamedTuple):
         return values.ravel()[np.argsort(self.channels)]
 
     def to_file(self, values: np.ndarray) -> np.ndarray:
-        return values[self.channels]
+        """A last layer that has gained outputs has more values, which are in order."""
+        return values[self.channels] if len(values) == len(self.channels) else values
 
 
 def batch_norm(builder: Builder, node: Node) -> View:
@@ -111,7 +112,7 @@ def _bias(builder: Builder, node: Node, index: int, aligned: _Aligned, later_axe
     shape = (*[1] * (constant.ndim - later_axes - 1), -1, *[1] * later_axes)
 
     def to_file(bias: np.ndarray) -> np.ndarray:
-        return (aligned.to_file(bias) if bias.size == constant.size else bias).reshape(shape)
+        return aligned.to_file(bias).reshape(shape)
 
     builder.bind(f"{layer.name}.bias", aligned.from_file(constant), node, index, to_file)
     return aligned.view
@@ -129,7 +130,7 @@ def _parameter(builder: Builder, node: Node, index: int, aligned: _Aligned) -> V
         aligned.from_file(constant),
         node,
         index,
-        lambda trained: aligned.to_file(trained).reshape(constant.shape),
+        lambda trained: aligned.to_file(trained).reshape(_open_shape(constant)),
     )
     builder.bindings[name].nodes.append(node)
     return View(name, aligned.view.order)
@@ -152,10 +153,12 @@ def _folded_batch_norm(
     builder.weights[f"{name}.bias"] = np.zeros_like(scale)
 
     def new_scale(weights: Weights) -> np.ndarray:
-        return aligned.to_file(weights["weight"] * scale).reshape(constant.shape)
+        values = weights["weight"] * weights.get("statistics.weight", scale)
+        return aligned.to_file(values).reshape(_open_shape(constant))
 
     def new_shift(weights: Weights) -> np.ndarray:
-        return aligned.to_file(weights["weight"] * shift + weights["bias"]).reshape(constant.shape)
+        values = weights["weight"] * weights.get("statistics.bias", shift) + weights["bias"]
+        return aligned.to_file(values).reshape(_open_shape(constant))
 
     binding = builder.bindings[name]
     binding.writers[multiply.slot(index)] = Writer("weight", new_scale)
@@ -163,6 +166,11 @@ def _folded_batch_norm(
     binding.nodes.append(add)
     builder.views[add.outputs[0]] = View(name, aligned.view.order)
     return builder.views[add.outputs[0]]
+
+
+def _open_shape(constant: np.ndarray) -> list[int]:
+    """The shape of a constant for each channel, for any number of channels."""
+    return [-1 if size > 1 else 1 for size in constant.shape]
 
 
 def _aligned(builder: Builder, view: View, axis: int) -> _Aligned:

@@ -8,7 +8,7 @@ import torch
 
 import ftrain
 from ftrain import nn, ops
-from tests.onnx_models import run_ftrain, samples, train
+from tests.onnx_models import assert_computes, run_ftrain, samples, train
 
 OURS = SimpleNamespace(nn=nn, F=nn.functional, cat=nn.cat)
 TORCH = SimpleNamespace(nn=torch.nn, F=torch.nn.functional, cat=torch.cat)
@@ -64,7 +64,8 @@ def assert_same_as_torch(build, shape):
     }
     model.weights |= {name: value.reshape(own[name]) for name, value in parameters.items()}
     x = 4 * samples(model)
-    expected = theirs(torch.tensor(x.squeeze())).detach().numpy()
+    given = np.moveaxis(x, 1, -1) if model.declared_input.layout.channels_last else x
+    expected = theirs(torch.tensor(given.squeeze())).detach().numpy()
     np.testing.assert_allclose(run_ftrain(model, x), expected, atol=1e-4)
     return model
 
@@ -124,6 +125,8 @@ MISTAKES = {
     "take images": nn.Sequential(nn.Flatten(), nn.MaxPool2d(2)),
     "last step": nn.Sequential(nn.Flatten(), nn.Softmax(), nn.LazyLinear(2)),
     "cannot share weights": nn.Sequential(TWICE, TWICE),
+    "track_running_stats": nn.Sequential(nn.BatchNorm2d(1, track_running_stats=False)),
+    "take time series": nn.Sequential(nn.Conv1d(1, 2, 3)),
     "dilated": nn.Sequential(nn.Conv2d(1, 1, 3, dilation=2)),
     "uneven windows": nn.Sequential(nn.AdaptiveAvgPool2d(5)),
     "only be added": through(lambda x: x * nn.functional.max_pool2d(x, 1)),
@@ -139,3 +142,44 @@ MISTAKES = {
 def test_mistakes_are_named(cause):
     with pytest.raises(ftrain.FtrainError, match=cause):
         ftrain.load_model(MISTAKES[cause], (1, 7, 7))
+
+
+def series(api, channels_last):
+    nn, F = api.nn, api.F
+
+    class Net(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.conv = nn.Conv1d(3, 4, 4, stride=2, padding=1)
+            self.body = nn.Sequential(
+                nn.BatchNorm1d(4, affine=False),
+                nn.Dropout1d(0.2),
+                nn.MaxPool1d(3, 2, 1, ceil_mode=True),
+                nn.Conv1d(4, 4, 3, padding="same", groups=2),
+                nn.AvgPool1d(3, 1, 1),
+            )
+            self.fc = nn.Linear(20, 2)
+
+        def forward(self, x):
+            x = self.body(self.conv(x.permute(0, 2, 1) if channels_last else x))
+            parts = [x.mean(-1), x.transpose(1, 2).mean(1), F.adaptive_avg_pool1d(x, 2).flatten(1)]
+            return self.fc(api.cat([*parts, F.adaptive_max_pool1d(x, 1).squeeze(-1)], 1))
+
+    return Net()
+
+
+@pytest.mark.parametrize("shape", [(3, 20), (20, 3)])
+def test_time_series(tmp_path, shape):
+    model = assert_same_as_torch(lambda api: series(api, shape == (20, 3)), shape)
+    assert model.graph.input_shape == (3, 1, 20)
+    assert ops.Dropout(0.2, by_channel=True) in [layer.op for layer in model.graph.layers]
+    assert ftrain.export(model, tmp_path / "out.onnx")["input_shape"] == [None, *shape]
+    assert_computes(model, tmp_path / "out.onnx", channels_last=shape == (20, 3))
+    assert ftrain.load_model(tmp_path / "out.onnx").declared_input.layout == (
+        model.declared_input.layout
+    )
+
+
+def test_batch_norm_takes_pytorchs_arguments():
+    model = ftrain.load_model(nn.Sequential(nn.LazyBatchNorm1d(1e-3, None, False)), (4,))
+    assert model.graph.layers[0].op == ops.BatchNorm(1e-3, None, affine=False)

@@ -6,6 +6,7 @@ import pytest
 
 import ftrain
 from ftrain import ops
+from ftrain.datasets.layout import DeclaredInput, Layout
 from ftrain.onnx import names
 from tests.onnx_models import Net, assert_computes, assert_round_trip, run_onnx, samples, train
 
@@ -114,6 +115,68 @@ def test_one_dimension(tmp_path):
     x = net("MaxPool", net("Relu", x), kernel_shape=(2,))
     model, _, _ = assert_round_trip(ending_in_dense(net, net("GlobalMaxPool", x), tmp_path))
     assert model.graph.input_shape == (2, 1, 12)
+
+
+@pytest.mark.parametrize("pool_axis", [2, 3])
+def test_a_time_series_as_keras_writes_it(tmp_path, pool_axis):
+    net = Net("n", 12, 2)
+    x = net("Unsqueeze", net("Pad", net.x, [0, 2, 0, 0, 0, 0]), [1])
+    x = net("Squeeze", net("Conv", net("Transpose", x, **TO_NCHW), net.weight(4, 2, 1, 3)), [2])
+    x = net("Unsqueeze", net("Relu", net("Add", x, net.weight(1, 4, 1))), [pool_axis])
+    step = 1 if pool_axis == 2 else -1
+    window = {"kernel_shape": (1, 3)[::step], "strides": (1, 2)[::step], "auto_pad": "SAME_UPPER"}
+    x = net("Conv", net("MaxPool", x, **window), net.weight(4, 4, *(1, 2)[::step]))
+    x = net("Transpose", net("Squeeze", x, [pool_axis]), perm=(0, 2, 1))
+    model, _, _ = assert_round_trip(ending_in_dense(net, x, tmp_path), channels_last=True)
+    assert model.graph.input_shape == (2, 1, 12)
+    assert model.declared_input == DeclaredInput(Layout((12, 2), True), in_file=True)
+
+
+BY_CHANNEL = {
+    "mean": lambda net, x, axis: net("ReduceMean", x, axes=[3 - axis], keepdims=0),
+    "scaling": lambda net, x, axis: net("Sub", x, net.weight(2, *[1] * (2 - axis))),
+    "batch norm": lambda net, x, axis: net(
+        "BatchNormalization",
+        net("Transpose", x, perm=(0, 2, 1)) if axis == 2 else x,
+        *(net.positive(2) for _ in range(4)),
+    ),
+}
+
+
+@pytest.mark.parametrize("axis", [1, 2])
+@pytest.mark.parametrize("first", BY_CHANNEL)
+def test_a_time_series_without_convolutions(tmp_path, first, axis):
+    net = Net("n", *((2, 7) if axis == 1 else (7, 2)))
+    path = ending_in_dense(net, BY_CHANNEL[first](net, net.x, axis), tmp_path)
+    model, _, _ = assert_round_trip(path, channels_last=axis == 2)
+    assert model.graph.input_shape == (2, 1, 7)
+
+
+def test_batch_norm_and_dropout_keep_their_settings(tmp_path):
+    net = Net("n", 4)
+    statistics = [net.positive(4) for _ in range(4)]
+    x = net("BatchNormalization", net.x, *statistics, epsilon=1e-3, momentum=0.99)
+    net.head(net("Dropout", net("Dropout", x, 0.1), 0.0), 4)
+    model, before, after = assert_round_trip(net.save(tmp_path))
+    assert [layer.op for layer in model.graph.layers[:-1]] == [
+        ops.BatchNorm(1e-3, 0.01),
+        ops.Dropout(0.1),
+    ]
+    assert all(a != b for a, b in zip(before.initializer[:4], after.initializer[:4], strict=True))
+
+
+def test_statistics_for_each_value_are_refused(tmp_path):
+    net = Net("n", 2, 3, 3, opset=8)
+    net("BatchNormalization", net.x, *(net.positive(2, 3, 3) for _ in range(4)), spatial=0)
+    with pytest.raises(ftrain.FtrainError, match="spatial=0"):
+        ftrain.load_model(net.save(tmp_path))
+
+
+def test_arithmetic_in_whole_numbers_is_refused(tmp_path):
+    net = Net("n", 4, dtype=np.int64)
+    net("Cast", net("Div", net.x, 2), to=onnx.TensorProto.FLOAT)
+    with pytest.raises(ftrain.FtrainError, match="whole numbers"):
+        ftrain.load_model(net.save(tmp_path))
 
 
 def test_branches(tmp_path):
@@ -229,6 +292,11 @@ REFUSED = {
     "transposed": lambda net, x: net("Transpose", x, **TO_NHWC),
     "not all finite": lambda net, x: net("Conv", x, np.full((1, 4, 1, 1), np.nan)),
     "256 terms": doubled,
+    "a row for each of 2 samples": lambda net, x: net(
+        "Gemm", net("Flatten", x), net.weight(64, 3), net.weight(2, 3)
+    ),
+    "quantised model": lambda net, x: net("DequantizeLinear", net("QuantizeLinear", x, 0.1), 0.1),
+    "evaluation mode": lambda net, x: net("Add", x, net("RandomNormalLike", x)),
 }
 
 

@@ -1,5 +1,7 @@
 import json
+import zipfile
 
+import h5py
 import pytest
 
 import ftrain
@@ -74,6 +76,52 @@ def test_a_checkpoint_of_another_framework_is_never_opened(tmp_path):
     (tmp_path / "net.pt").write_bytes(b"")
     with pytest.raises(ftrain.FtrainError, match="export this model to ONNX"):
         ftrain.load_model(tmp_path / "net.pt")
+
+
+def keras_hdf5(path):
+    with h5py.File(path, "w") as file:
+        file.create_group("model_weights")
+
+
+def archive_of(member):
+    def write(path):
+        with zipfile.ZipFile(path, "w") as archive:
+            archive.writestr(member, "")
+
+    return write
+
+
+NO_MODELS = {
+    "Keras model; export": keras_hdf5,
+    "is a Keras model": archive_of("model.weights.h5"),
+    "PyTorch checkpoint": archive_of("net/data.pkl"),
+    "zip archive; unpack": archive_of("net.onnx"),
+    "git lfs pull": b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 9\n",
+    "web page": b"\n<!DOCTYPE html><html>404",
+    "Python pickle": b"\x80\x04\x95\x05",
+    "safetensors": b'\x10\0\0\0\0\0\0\0{"w":{}}',
+    "TensorFlow Lite": b"\x1c\0\0\0TFL3",
+    "is empty": b"",
+}
+
+
+@pytest.mark.parametrize("name", ["model.onnx", "model.h5"])
+@pytest.mark.parametrize("cause", NO_MODELS)
+def test_a_file_that_is_no_model_is_named_by_its_content(tmp_path, cause, name):
+    content = NO_MODELS[cause]
+    content(tmp_path / name) if callable(content) else (tmp_path / name).write_bytes(content)
+    with pytest.raises(ftrain.FtrainError, match=cause):
+        ftrain.inspect(tmp_path / name)
+
+
+@pytest.mark.parametrize(
+    ("name", "parameters", "norms"),
+    [("resnet8", 78_186, 7), ("resnet20", 272_474, 21), ("cnn1x", 82_330, 0)],
+)
+def test_the_zoo_has_the_published_sizes(name, parameters, norms):
+    graph = ftrain.load_model(name).graph
+    assert graph.parameter_count == parameters
+    assert sum(name.endswith("running_var") for name in graph.parameters) == norms
 
 
 def test_loss_replaces_a_models_own_in_the_copy_only():

@@ -1,0 +1,14 @@
+import pytest
+
+from experiments import onnx_operator_cases as operator_cases
+
+
+@pytest.mark.parametrize(
+    "operator", ["AveragePool", "BatchNormalization", "Conv", "Elu", "Gemm", "MaxPool"]
+)
+def test_the_onnx_packages_cases_are_right_or_refused(operator, tmp_path):
+    assert operator in operator_cases.named_operators()
+    cases = operator_cases.cases([operator])
+    verdicts = {case.name: operator_cases.verdict(case, tmp_path) for case in cases}
+    assert not {name: v for name, v in verdicts.items() if v[0] not in operator_cases.PASSED}
+    assert ("right", "") in verdicts.values()
