@@ -40,8 +40,8 @@ def fit(
 
 
 def announce(model: Model, dataset: Dataset) -> None:
-    """Print how the model and the data were read, but for the note on ftrain's own split."""
-    for note in (*model.notes, *(dataset.notes if dataset.own_split else dataset.notes[:-1])):
+    """Print how the model and the data were read."""
+    for note in (*model.notes, *dataset.notes):
         log.info("%s", note)
 
 

@@ -9,7 +9,16 @@ from typing import Any
 
 import numpy as np
 
-from ftrain import holdout, matching, precision, quantities, recipes, samples, sources
+from ftrain import (
+    holdout,
+    matching,
+    precision,
+    quantities,
+    recipes,
+    regularisation,
+    samples,
+    sources,
+)
 from ftrain.datasets.dataset import TEST_SHARE, Dataset, Split
 from ftrain.errors import FtrainError
 from ftrain.finetuning import with_loss, with_new_head
@@ -76,6 +85,8 @@ def new_run(source: Any, data: Any, recipe: Recipe, steps: int | None) -> tuple[
     dataset = holdout.divided(whole, roles)
     model.target_scale = quantities.scale_for(model, dataset.train, recipe)
     log.info("%s", _describe_outputs(model))
+    if isinstance(source, str) and source == "mlp":
+        recipe = regularisation.for_table(recipe, model, dataset.train)
     recipe = recipes.completed(recipe, known, len(dataset.train), steps)
     is_trained = bool(model.bits) or recipes.is_trained(model)
     model.initialise(recipe.seed)

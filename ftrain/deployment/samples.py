@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ftrain import evaluation, seeds, sources
+from ftrain import evaluation, samples, seeds, sources
 from ftrain.backends.ref import RefBackend
 from ftrain.controllers.data import DataController, Minibatch, ordered_batches
 from ftrain.controllers.module import ModuleController
@@ -32,7 +32,7 @@ def read_samples(source: Any, data: Any, recipe: Recipe) -> tuple[Model, np.ndar
     """The model with its preprocessing settled, and the samples of a data set or a bare array."""
     if data is None:
         model = evaluation.checked(sources.load_model(source))
-        model.use((model.preprocess or Preprocess()).overridden(recipe.mean, recipe.std))
+        samples.settle(model, recipe)
         return model, None
     is_path = isinstance(data, str | os.PathLike)
     if isinstance(data, np.ndarray) or (is_path and str(data).endswith(".npy")):

@@ -35,7 +35,7 @@ def test_the_command_records_the_preprocessing_and_overwrites_nothing(tmp_path, 
     assert main(["export", str(run), "-o", str(out)]) == 2
     assert "--force" in capsys.readouterr().err
     assert main(["export", str(run), "-o", str(out), "--force"]) == 0
-    assert "mean (0.25), over std (2)" in capsys.readouterr().out
+    assert "less 0.25; then divided by 2." in capsys.readouterr().out
 
 
 def test_a_model_without_weights_is_refused(tmp_path):
