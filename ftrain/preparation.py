@@ -15,7 +15,6 @@ from ftrain import (
     precision,
     quantities,
     recipes,
-    regularisation,
     samples,
     sources,
 )
@@ -80,14 +79,11 @@ def new_run(source: Any, data: Any, recipe: Recipe, steps: int | None) -> tuple[
         log.info(
             "The data has no test set, so %s of it is held out, by the seed.", f"{TEST_SHARE:.0%}"
         )
-    known = dataclasses.replace(model)  # as it came, for the recipe to judge
     roles, repeats = holdout.assign(whole, model, recipe)
     dataset = holdout.divided(whole, roles)
     model.target_scale = quantities.scale_for(model, dataset.train, recipe)
     log.info("%s", _describe_outputs(model))
-    if isinstance(source, str) and source == "mlp":
-        recipe = regularisation.for_table(recipe, model, dataset.train)
-    recipe = recipes.completed(recipe, known, len(dataset.train), steps)
+    recipe = recipes.completed(recipe, model, dataset.train, steps)
     is_trained = bool(model.bits) or recipes.is_trained(model)
     model.initialise(recipe.seed)
     if is_trained:
