@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from ftrain import foreign_files, nn, scripts, zoo
+from ftrain.datasets import layout
 from ftrain.errors import FtrainError
 from ftrain.finetuning import with_loss
 from ftrain.graph import Graph
@@ -44,17 +45,30 @@ def load_model(
     of which the model takes the first that suits it. `outputs` serves only one of the zoo.
     `loss` replaces the model's own.
     """
-    if not isinstance(input_shape, list):
-        input_shape = [sample_shape(input_shape)] if input_shape else []
+    is_open = isinstance(input_shape, list)
+    shapes = input_shape if isinstance(input_shape, list) else []
+    if input_shape and not isinstance(input_shape, list):
+        shapes = [sample_shape(input_shape)]
     if isinstance(source, str) and source in zoo.ZOO:
-        shape = _zoo_input(source, input_shape)
+        shape = _zoo_input(source, _channels_first(shapes) if is_open else shapes)
         return Model(source, zoo.build(source, shape, outputs or 10, loss or "softmax"))
     if script := _script(source):
         found = scripts.look_up(*script)
         with scripts.errors_of(script[0]):
-            return dataclasses.replace(_from_object(found, input_shape, loss), name=script[1])
-    if not isinstance(source, str | os.PathLike):
-        return _from_object(source, input_shape, loss)
+            return dataclasses.replace(load_model(found, input_shape, loss=loss), name=script[1])
+    if isinstance(source, str | os.PathLike):
+        return _from_file(source, loss)
+    source = _built(source)
+    if not _is_module(source):
+        return _copied(source, loss)
+    if own := own_shape(source):
+        shapes = [own]
+    elif is_open and _takes_any_channels(source):
+        shapes = _channels_first(shapes)
+    return _first_that_fits(source, shapes, loss) if shapes else _without_data(source, loss)
+
+
+def _from_file(source: str | os.PathLike[str], loss: str | None) -> Model:
     path = Path(source)
     foreign_files.refuse(path)
     if not path.is_file():
@@ -63,14 +77,26 @@ def load_model(
         from ftrain.onnx import importer
 
         return importer.load(path, loss)
-    return _from_object(Run.load(path), input_shape, loss)
+    return _copied(Run.load(path), loss)
+
+
+def _channels_first(shapes: list[Sample]) -> list[Sample]:
+    """The shapes, after the channel-first one that an image of the first probably has."""
+    return [layout.guess(shapes[0])[1], *shapes] if shapes and len(shapes[0]) == 3 else shapes
+
+
+def _takes_any_channels(module: Any) -> bool:
+    """Whether the module could not refuse an image that has its channels last."""
+    if isinstance(module, nn.Module):
+        return True
+    return any(map(sys.modules["torch"].nn.parameter.is_lazy, module.parameters()))
 
 
 def _zoo_input(name: str, shapes: list[Sample]) -> Shape | None:
     """A network with convolutions prefers an image."""
-    images = [shape for shape in shapes if len(shape) == 3 and name != "mlp"]
     if not shapes:
         return None
+    images = [shape for shape in shapes if len(shape) == 3 and name != "mlp"]
     shape = (images or shapes)[0]
     channels, rows, columns = (1, *shape) if len(shape) == 2 else (*shape, 1, 1)[:3]
     return channels, rows, columns
@@ -90,11 +116,7 @@ def _built(source: Any) -> Any:
     return source() if callable(source) and not _is_module(source) else source
 
 
-def _from_object(source: Any, shapes: list[Sample], loss: str | None) -> Model:
-    source = _built(source)
-    if _is_module(source):
-        shapes = [own] if (own := own_shape(source)) else shapes
-        return _first_that_fits(source, shapes, loss) if shapes else _without_data(source, loss)
+def _copied(source: Any, loss: str | None) -> Model:
     if isinstance(source, Run):
         source = source.model
     if isinstance(source, Graph):
@@ -114,8 +136,8 @@ def _from_module(module: Any, shape: Sample, loss: str | None) -> Model:
 
 
 def _first_that_fits(module: Any, shapes: list[Sample], loss: str | None) -> Model:
-    errors = []
-    for shape in dict.fromkeys(map(tuple, shapes)):
+    errors, shapes = [], list(dict.fromkeys(map(tuple, shapes)))
+    for shape in shapes:
         try:
             return _from_module(module, shape, loss)
         except FtrainError as error:

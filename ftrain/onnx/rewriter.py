@@ -106,6 +106,7 @@ class _Editor:
         self._initializers = {tensor.name: tensor for tensor in graph.initializer}
         self._producers = {name: node for node in graph.node for name in node.output}
         self._reads = Counter(name for node in graph.node for name in node.input)
+        self._shape_reads = Counter(n.input[0] for n in graph.node if n.op_type == "Shape")
         self._released: list[str] = []
 
     def write(self, slot: Slot, values: np.ndarray, parameter: str = "") -> None:
@@ -114,8 +115,7 @@ class _Editor:
         old = node.input[index]
         if self._overwrite(old, values, direct=True):
             return
-        name = parameter if old.endswith(".weight") and parameter else f"{old}_trained"
-        node.input[index] = self._add(name, values)
+        node.input[index] = self._add(parameter or f"{old}_trained", values)
         self._release(old)
 
     def _add(self, name: str, values: np.ndarray) -> str:
@@ -129,7 +129,7 @@ class _Editor:
 
     def _overwrite(self, name: str, values: np.ndarray, direct: bool) -> bool:
         """Follows a constant back through the nodes that only rearrange it."""
-        if self._reads[name] > 1:
+        if self._reads[name] - self._shape_reads[name] > 1:
             return False
         tensor, node = self._initializers.get(name), self._producers.get(name)
         if node and node.op_type == "Constant" and node.attribute[0].HasField("t"):
