@@ -37,7 +37,7 @@ _SGD_RATES = {(False, False): 0.05, (False, True): 0.1, (True, False): 0.005, (T
 _SGD_CLIP = 1.0
 
 _WEIGHT_DECAY = 0.05
-_NOISE_DECAY, _MOST_NOISE_DECAY = 28, 0.03  # times the rate: for one sample of pure noise; at most
+_NOISE_DECAY, _MOST_NOISE_DECAY = 40, 0.04  # times the rate: for one sample of pure noise; at most
 _WIDE = 128  # units
 
 # Random weights pass for trained ones with a probability below exp(-this).
@@ -110,7 +110,7 @@ def _decay_for_noise(model: Model, training: Split) -> float:
     x = (model.preprocess or Preprocess()).apply(some.x).reshape(len(some), -1)
     share = noise.unexplained_share(x, model.targets(some.y))
     capacity = min(min(hidden) / _WIDE, 1) * min(2 / len(hidden), 1)
-    return capacity * min(_NOISE_DECAY * share**2 / len(training), _MOST_NOISE_DECAY)
+    return capacity * min(_NOISE_DECAY * share**1.5 / len(training), _MOST_NOISE_DECAY)
 
 
 def _weight_names(model: Model) -> list[str]:
