@@ -54,6 +54,13 @@ class ModuleController:
             outcome.extend(self.run_segment(index, arguments, samples))
         return outcome
 
+    def run_alone(
+        self, module: Module, arguments: Mapping[str, Arguments], samples: int
+    ) -> Outcome:
+        self.prepare([module])
+        self.backend.run(module, arguments, samples)
+        return self.backend.wait()
+
     def run_segment(self, index: int, arguments: Mapping[str, Arguments], samples: int) -> Outcome:
         for module in self.segments[index]:
             self.prepare([module])

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ftrain.backends.base import Outcome
+from ftrain.backends.base import Group, Outcome
 from ftrain.controllers.data import Minibatch
 from ftrain.controllers.module import ModuleController
 from ftrain.errors import FtrainError
@@ -60,35 +60,42 @@ class RuntimeController:
         self._scaler = scaler(lowered, self.parameters, self._backend.write)
         self.counters = counters or Counters()
 
-    def run_exactly(
-        self,
-        batch: Minibatch,
-        history: History,
-        guess: Mapping[str, int] | None = None,
-        spare: int = HEADROOM_BITS,
-    ) -> Pass:
-        """Replay until nothing overflows.
-
-        With no history yet, start from `guess`, and go on until all have just `spare` bits spare.
-        """
+    def run_exactly(self, batch: Minibatch, history: History, spare: int = HEADROOM_BITS) -> Pass:
+        """Replay until nothing overflows; with no history, until all have `spare` bits spare."""
         given = batch.place(self._backend, self.lowered)
         tight = not history.tops
-        predicted = dict(guess or {}) if tight else history.predict()
+        predicted = self._first_tops(given, batch.samples, spare) if tight else history.predict()
         while True:
             attempt = self._attempt(given, predicted, batch.samples)
             corrections = self._scaler.corrections(attempt.scaling, attempt.tops, tight, spare)
-            if not corrections:
+            if not _corrected(predicted, corrections):
                 break
-            if corrections.items() <= predicted.items():
-                raise FtrainError(
-                    f"{next(iter(corrections))} still overflows at the exponent that its own "
-                    "report asked for: the device is faulty; check it with `ftrain verify`"
-                )
-            predicted.update(corrections)
-            self.counters.replays += 1
+            self.counters.replays += not tight
         if attempt.outcome.cycles:
             self.counters.cycles.update(attempt.outcome.cycles)
         return attempt
+
+    def _first_tops(self, given: Mapping[str, int], samples: int, spare: int) -> dict[str, int]:
+        """Settle one module after another, so that depth costs no replays of the whole."""
+        scaling, scaler, barriers = (
+            Scaling(dict(given), {}),
+            self._scaler,
+            self.lowered.program.barriers,
+        )
+        if isinstance(self._backend, Group) or not self.lowered.program.words:
+            return {}
+        for module in self._modules.modules:
+            while True:
+                scaler.advance(scaling, module.specs)
+                reports = self._modules.run_alone(module, scaling.arguments, samples).reports
+                seen = scaler.observed_tops(scaling, reports, self._backend.read)
+                corrections = scaler.corrections(scaling, seen, True, spare, module.specs)
+                if not _corrected(scaling.tops, corrections):
+                    break
+            scaling.tops.update((name, seen[name] + spare) for name in reports.keys() & seen.keys())
+            if (last := module.specs[-1].name) in barriers:
+                self.parameters.at_barrier(last, self._read_sums, scaling.exponents, samples)
+        return scaling.tops
 
     def run_saturating(self, batch: Minibatch, tops: Mapping[str, int]) -> Pass:
         """Run once at stored exponents, so that no sample's result depends on another's."""
@@ -132,3 +139,14 @@ class RuntimeController:
 
     def _read_sums(self, sums: Array) -> np.ndarray:
         return self._backend.read(sums).astype(np.float64).ravel()
+
+
+def _corrected(predicted: dict[str, int], corrections: Mapping[str, int]) -> bool:
+    """Apply the corrections, and say whether there were any."""
+    if corrections and corrections.items() <= predicted.items():
+        raise FtrainError(
+            f"{next(iter(corrections))} still overflows at the exponent that its own report "
+            "asked for: the device is faulty; check it with `ftrain verify`"
+        )
+    predicted.update(corrections)
+    return bool(corrections)

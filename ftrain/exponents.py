@@ -2,7 +2,7 @@
 
 import math
 from collections import deque
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -80,7 +80,7 @@ class Scaler:
         premises = (given, tops, *self._parameters.tops)
         if premises != self._premises:  # they seldom change from one step to the next
             self._premises = tuple(map(dict, premises))
-            self._scaling = self._work_out(given, tops)
+            self._scaling = self._work_out(Scaling(dict(given), dict(tops)), self._program.specs)
         for spec in self._weighted:
             self._write_parameters(spec, self._scaling.exponents)
         return self._scaling
@@ -95,10 +95,18 @@ class Scaler:
         self._premises = ()
         return self.scale(given, tops)
 
-    def _work_out(self, given: Mapping[str, int], tops: Mapping[str, int]) -> Scaling:
-        scaling = Scaling(dict(given), dict(tops))
-        exponents = scaling.exponents
-        for spec in self._program.specs:
+    def advance(self, scaling: Scaling, some: Sequence[specs.Spec]) -> None:
+        """Bring `scaling` up to date for these specs alone, and write what they read."""
+        self._parameters.refresh()
+        self._premises = ()
+        self._work_out(scaling, some)
+        for spec in some:
+            if isinstance(spec, Weighted):
+                self._write_parameters(spec, scaling.exponents)
+
+    def _work_out(self, scaling: Scaling, some: Sequence[specs.Spec]) -> Scaling:
+        exponents, tops = scaling.exponents, scaling.tops
+        for spec in some:
             exponent, arguments = self._unrounded(spec, exponents, tops)
             if spec.name in self._safe_shifts:
                 shift = self._shift(spec, exponent, tops.get(spec.name))
@@ -119,6 +127,8 @@ class Scaler:
         }
         tops.update((n, min(tops[n], top)) for n, top in self._ceilings.items() if n in tops)
         for layer, (x, function) in self._steep.items():
+            if x.name not in exponents:
+                continue  # the first step has not come so far yet
             sizes = tables.magnitudes(function, exponents[x.name], self.words)
             peaks = sizes[:, read(x).ravel().astype(np.int64) + self.words.limit].max(axis=1)
             for key, peak in zip(_table_ranges(layer), peaks.tolist(), strict=True):
@@ -127,7 +137,12 @@ class Scaler:
         return tops
 
     def corrections(
-        self, scaling: Scaling, tops: Mapping[str, int], tight: bool, spare: int = HEADROOM_BITS
+        self,
+        scaling: Scaling,
+        tops: Mapping[str, int],
+        tight: bool,
+        spare: int = HEADROOM_BITS,
+        some: Sequence[specs.Spec] | None = None,
     ) -> dict[str, int]:
         """New predictions for a replay; none if the step stands.
 
@@ -144,7 +159,7 @@ class Scaler:
             return {}
         spoiled: set[str] = set()
         corrected = {}
-        for spec in self._program.specs:
+        for spec in some or self._program.specs:
             if any(handle.name in spoiled for handle in spec.inputs):
                 spoiled.update(handle.name for handle in spec.outputs)
                 continue

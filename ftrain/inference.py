@@ -48,24 +48,24 @@ class Inference:
     def calibrate(
         self,
         x: np.ndarray,
-        guess: Mapping[str, int] | None = None,
+        top: int | None = None,
         input_offsets: Sequence[int] | None = None,
     ) -> None:
         """Store ranges in the model that hold every tensor of these samples.
 
-        `guess` saves replays; if it has the input's range, that stands, with `input_offsets`.
+        `top` and `input_offsets` keep the input's range as it is.
         """
-        model, guess = self.model, dict(guess or {})
+        model = self.model
         sizes = ranges.usual_sizes(model, x)
         model.offsets = channel_offsets(model, self._lower, sizes, input_offsets)
         offsets = model.offsets.get(INPUT, (0,))
-        if (top := guess.get(INPUT)) is None:
+        if top is None:
             top = ranges.input_top(model, self._words, x, offsets)
         data, history = DataController(model, self._words, top, offsets), History(steps=None)
         self._runtime = None
         runtime = self._loaded()
         for part in ordered_batches(len(x), min(CALIBRATION_BATCH, self._batch_size)):
-            history.record(runtime.run_exactly(data.minibatch(x[part]), history, guess).tops)
+            history.record(runtime.run_exactly(data.minibatch(x[part]), history).tops)
         spare = HEADROOM_BITS if len(x) < _SAMPLES_THAT_SHOW_THE_RANGE else 0
         model.tops = complete(runtime.lowered.ranged, {**history.predict(spare), INPUT: top})
 

@@ -15,7 +15,7 @@ from ftrain.exponents import History
 from ftrain.graph import INPUT
 from ftrain.lowering import lower_inference
 from ftrain.model import Model
-from ftrain.numbers import MAX_BITS, Format, peak
+from ftrain.numbers import MAX_BITS, Format
 from ftrain.rewrites import owner
 from ftrain.specs import Tensor
 from ftrain.weights import MasterWeights
@@ -93,13 +93,8 @@ class _Trial:
         runtime = RuntimeController(ModuleController(backend), lowered, weights, offsets=offsets)
         made = [h for spec in lowered.program.specs for h in spec.outputs if isinstance(h, Tensor)]
         units = {t.name: runtime.parameters.units(t)[:, None, None] for t in (lowered.input, *made)}
-        guess = {
-            tensor.name: np.frexp(peak(self._exact[tensor.name] / units[tensor.name]))[1].item()
-            for tensor in made
-            if words and tensor.name in self._exact
-        }
         batch = Minibatch.of(self._values / units[INPUT], words)
-        done = runtime.run_exactly(batch, History(), guess, spare=0)
+        done = runtime.run_exactly(batch, History(), spare=0)
         compared = {s.name for s in lowered.program.specs if s.observed} - lowered.ceilings.keys()
         compared |= lowered.steep.keys() | {lowered.output.name}
         tensors = {

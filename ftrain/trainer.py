@@ -116,7 +116,7 @@ class Trainer:
             # The stored statistics give other values than a minibatch's did, and fold into weights.
             x = self._split.x[:: -(-len(self._split) // self._calibration_samples)]
             inference = Inference(self._calibrating(), model, self.words, CALIBRATION_BATCH)
-            inference.calibrate(x, model.tops, self._input_offsets)
+            inference.calibrate(x, self._data.top, self._input_offsets)
         self._latest = (self.run.steps, model)
         return model
 

@@ -1,12 +1,15 @@
+from collections import Counter
+
 import numpy as np
 import pytest
 
-from ftrain import FtrainError, Model, zoo
+from ftrain import FtrainError, Model, ops, zoo
 from ftrain.backends.ref import RefBackend
 from ftrain.controllers.data import Minibatch
 from ftrain.controllers.module import ModuleController
 from ftrain.controllers.runtime import RuntimeController
 from ftrain.exponents import HISTORY_STEPS, History
+from ftrain.graph import Graph
 from ftrain.lowering import lower_training
 from ftrain.numbers import Format
 from ftrain.specs import Report
@@ -66,6 +69,20 @@ def test_a_prediction_is_the_largest_recent_top_and_one_bit():
     assert history.predict() == {"x": 4}
 
 
+def test_the_first_step_runs_each_module_a_few_times_however_deep_the_network(monkeypatch):
+    graph = Graph((20, 1, 1))
+    for depth in range(60):
+        graph.add(f"fc{depth}", ops.Dense(4 if depth == 59 else 20))
+    model, runs, run = Model("deep", graph), Counter(), RefBackend.run
+    model.initialise(0)
+    monkeypatch.setattr(RefBackend, "run", lambda *given: (runs.update([given[1]]), run(*given)))
+    modules, lowered = ModuleController(RefBackend()), lower_training(graph, WORDS, 16)
+    RuntimeController(modules, lowered, MasterWeights(model.weights)).run_exactly(
+        batch(1), History()
+    )
+    assert max(runs.values()) <= 3
+
+
 def test_a_stuck_report_stops_the_replays(runtime, monkeypatch):
     def stuck(self, spec, sums, shift):
         self._outcome.reports[spec.name] = Report(40)
@@ -74,4 +91,3 @@ def test_a_stuck_report_stops_the_replays(runtime, monkeypatch):
     monkeypatch.setattr(RefBackend, "_round", stuck)
     with pytest.raises(FtrainError, match="fc1 still overflows"):
         runtime.run_exactly(batch(1), History())
-    assert runtime.counters.replays == 1

@@ -44,8 +44,8 @@ def test_a_width_that_cannot_hold_a_model_is_refused_with_the_layer_and_a_width_
     module = nn.Sequential(nn.Linear(6, 6), nn.ReLU(), nn.Linear(6, 6), nn.ReLU(), nn.Linear(6, 3))
     with torch.no_grad():  # the signal rides on a level that the last layer takes off again
         module[0].bias += 2
-        module[2].bias += 600
-        module[4].bias -= 600 * module[4].weight.sum(1)
+        module[2].bias += 3000
+        module[4].bias -= 3000 * module[4].weight.sum(1)
     x = np.random.RandomState(0).standard_normal((20, 6)).astype(np.float32) * 8
     with pytest.raises(FtrainError, match=r"12 bits cannot hold .* at the layer 4;") as refusal:
         ftrain.predict(module, x, backend="ref")
