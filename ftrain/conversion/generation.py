@@ -76,7 +76,9 @@ def convert(
     )
     builds, suffix = request.builds, SUFFIXES[hdl]
     bench = f"{top}_tb.{suffix}"
-    outputs.claim(out, (*(f"{build.top}.{suffix}" for build in builds), bench, MANIFEST), force)
+    outputs.claim(
+        out, (*(f"{build.top}.{suffix}" for build in builds), bench, MANIFEST), force, (model, data)
+    )
     sources: dict[str, str] = {}
     for build in builds:
         sources.update(emit(build.design, hdl, build.top))

@@ -112,5 +112,5 @@ def test_silence_ends_in_an_error(port, monkeypatch):
 
 @pytest.mark.parametrize("address", ["127.0.0.1:port", "127.0.0.1:70000", "127.0.0.1/24", ":1"])
 def test_a_malformed_address_is_refused(address):
-    with pytest.raises(FtrainError, match="cannot reach --board"):
+    with pytest.raises(FtrainError, match="cannot reach board="):
         EthernetBoard(address)

@@ -17,8 +17,8 @@ from ftrain.errors import FtrainError
         ({"parameters": {"units": 1}}, "needs the unit"),
         ({"parameters": {"rows": 4}}, "a design has no rows, only bits, lanes"),
         ({"module": "conv9"}, "no module 'conv9', only: conv1"),
-        ({"bits": "float"}, "no --bits float"),
-        ({"hdl": "chisel"}, "--hdl must be verilog or vhdl"),
+        ({"bits": "float"}, "no bits='float'"),
+        ({"hdl": "chisel"}, "hdl= must be verilog or vhdl"),
         ({"top": "core; stop"}, "cannot name a module"),
     ],
 )
@@ -30,6 +30,6 @@ def test_impossible_parameters_are_named_with_their_limit(options, message, tmp_
 
 def test_a_users_file_is_not_overwritten(tmp_path):
     (tmp_path / "manifest.json").write_text("mine")
-    with pytest.raises(FtrainError, match="--force"):
+    with pytest.raises(FtrainError, match="force=True"):
         ftrain.convert("mlp", tmp_path)
     assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]

@@ -52,9 +52,13 @@ def test_all_devices_replay_when_one_overflows():
 
 def test_each_device_is_reconfigured_for_each_module():
     options = {"backend": "ref", "strategy": "per-module", "evaluate": False}
-    one = train_briefly(random_graph(3), **options)
-    three = train_briefly(random_graph(3), devices=3, parallel="data", **options)
-    assert three.report["reconfigurations"] == 3 * one.report["reconfigurations"] > 3
+
+    def in_later_steps(**more):
+        runs = (train_briefly(random_graph(3), steps=n, **options, **more) for n in (1, 3))
+        first, all_three = (run.report["reconfigurations"] for run in runs)
+        return all_three - first
+
+    assert in_later_steps(devices=3, parallel="data") == 3 * in_later_steps() > 3
 
 
 @pytest.mark.parametrize("parallel", ["data", "pipeline", None])
@@ -64,5 +68,5 @@ def test_float_sums_are_refused(parallel):
 
 
 def test_too_many_devices_are_refused():
-    with pytest.raises(ftrain.FtrainError, match="--devices must be at most"):
+    with pytest.raises(ftrain.FtrainError, match="devices= must be at most"):
         train_briefly(random_graph(0), backend="ref", devices=10**9)

@@ -52,11 +52,11 @@ def test_a_small_batch_gets_few_lanes_and_options_are_honoured():
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"multipliers": 100}, "--multipliers must be a power of two"),
+        ({"multipliers": 100}, "multipliers= must be a power of two"),
         ({"multipliers": 8, "lanes": 16}, "for 16 lanes"),
-        ({"lanes": 3}, "--lanes must be"),
-        ({"bits": "float"}, "--bits float"),
-        ({"devices": 10**9}, "--devices must be at most"),
+        ({"lanes": 3}, "lanes= must be"),
+        ({"bits": "float"}, "bits='float'"),
+        ({"devices": 10**9}, "devices= must be at most"),
         ({"target": target_with(dram_bytes=1 << 20)}, "MiB of DRAM"),
         ({"target": target_with(bram=3)}, "block RAMs.*no design fits"),
     ],

@@ -37,7 +37,8 @@ def test_per_module_swaps_designs_and_keeps_the_bits(digits_file):
     run = train(digits_file, steps=2, evaluate=False, strategy="per-module", **ARRAY)
     assert_same_run(run, train(digits_file, steps=2, evaluate=False, backend="ref"))
     modules = len(run.report["module_cycles"])
-    assert run.report["reconfigurations"] == modules * (2 + run.report["replays"])
+    # The first step goes through the modules once more, to find their exponents.
+    assert run.report["reconfigurations"] == modules * (3 + run.report["replays"])
 
 
 def test_the_registers_describe_the_design():

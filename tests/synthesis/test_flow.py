@@ -120,7 +120,7 @@ def test_a_design_that_is_too_large_is_not_routed(tmp_path):
 @pytest.mark.parametrize("name", ["mac.v", "route.log", "mac_timing_harness.bit"])
 def test_a_users_file_is_not_overwritten(tmp_path, name):
     (tmp_path / name).write_text("mine")
-    with pytest.raises(FtrainError, match="--force"):
+    with pytest.raises(FtrainError, match="force=True"):
         build(PROJECT, ecp5(), tmp_path)
     assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [(name, "mine")]
 
