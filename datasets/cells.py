@@ -25,10 +25,15 @@ from ftrain.errors import FtrainError
 
 log = logging.getLogger(__name__)
 
-_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "cp1252"]  # what Excel saves
+_ENCODINGS = [
+    "utf_8",
+    "utf_16",
+    "cp1252",
+]  # what Excel saves; the last would decode nearly anything
 _OPENERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 _PIECE = 1 << 22
 _MOST_NUMBERED_CATEGORIES = 12  # such as 1st, 2nd, 3rd
+_DOLLARS = re.compile(r"[$£¥] ?\d+,\d{3}\b")  # whose commas mark thousands
 _GROUPED = r"[-+]?[1-9]\d{0,2}(?:\.\d{3})+"
 
 
@@ -69,7 +74,7 @@ def read_cells(name: str, file: Path | bytes, expected: tuple[Column, ...] = ())
         text = _largest_sheet(name, content)
     else:
         text = _decoded(_unpacked(content, Path(name).suffix))
-    return _from_text(text, {c.name.casefold() for c in expected if c.features and c.name})
+    return _from_text(text, expected)
 
 
 def from_frame(frame: pd.DataFrame) -> Cells:
@@ -107,10 +112,11 @@ def _unpacked(content: bytes, suffix: str) -> bytes:
 
 
 def _decoded(content: bytes) -> str:
-    match = charset_normalizer.from_bytes(content, cp_isolation=_ENCODINGS, threshold=9).best()
-    if match is None:
+    matches = charset_normalizer.from_bytes(content, cp_isolation=_ENCODINGS, threshold=9)
+    text = str(min(matches, key=lambda match: match.encoding == "cp1252", default="\0"))
+    if "\0" in text:
         raise FtrainError("it is not text in UTF-8, UTF-16 or Windows-1252; save it as UTF-8")
-    return str(match).replace("\r\n", "\n").replace("\r", "\n")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def _largest_sheet(name: str, content: bytes) -> str:
@@ -125,9 +131,10 @@ def _largest_sheet(name: str, content: bytes) -> str:
     return sheets[largest].to_csv(index=False, header=False)
 
 
-def _from_text(text: str, expected: set[str]) -> Cells:
+def _from_text(text: str, expected: tuple[Column, ...]) -> Cells:
     separator, sample = headers.sniff(text)
-    header, first = headers.find_header(sample, expected)
+    features = {column.name.casefold() for column in expected if column.features and column.name}
+    header, first = headers.find_header(sample, features)
     width = max(len(headers.trimmed(row)) for row in (header, *sample[first:]))
     body = text.split("\n", first)[-1]
     has_points = _has_cell(body, separator, numerals.DECIMAL_POINT)
@@ -147,12 +154,22 @@ def _from_text(text: str, expected: set[str]) -> Cells:
     if used[-1] >= limit:
         row = int(filled[:, limit:].any(axis=1).argmax())
         raise FtrainError(f"row {lines[row]} has more cells than the {limit} expected")
-    if not header:  # a column that is empty in these rows keeps its place
-        used = list(range(used[0], used[-1] + 1))
+    if not header:
+        used = _in_their_places(used, frame.shape[1], expected)
     columns = [_column(frame[c]) for c in used]
     cells = Cells([names[c] for c in used], columns, lines, first_line=first + 1)
     _convert_numbers(cells, separator, has_points)
     return cells
+
+
+def _in_their_places(used: list[int], width: int, expected: tuple[Column, ...]) -> list[int]:
+    """Without names, a column that happens to be empty in these rows must still be counted."""
+    roles = [column.role for column in expected]
+    unlabelled = len(roles) - roles.count("label")
+    counts = (len(roles), unlabelled, unlabelled - roles.count("unused"))
+    between = range(used[0], used[-1] + 1)
+    choices = (range(width), range(used[-1] + 1), between, used)
+    return list(next((choice for choice in choices if len(choice) in counts), between))
 
 
 def _are_named(names: list[str], frame: pd.DataFrame) -> np.ndarray:
@@ -160,7 +177,9 @@ def _are_named(names: list[str], frame: pd.DataFrame) -> np.ndarray:
 
 
 def _has_cell(text: str, separator: str, number: str) -> bool:
-    """Whether some cell is a number of this pattern."""
+    """Whether some cell is a number of this pattern, which has a point."""
+    if "." not in text:
+        return False
     edge = re.escape(separator)
     number = number.replace(r"[\d,]", r"[\d]") if separator == "," else number
     padding = rf"[^\w.,\n{edge}]{{0,8}}"
@@ -218,12 +237,13 @@ def _convert_numbers(cells: Cells, separator: str, has_points: bool) -> None:
     has_commas = any(map(numerals.DECIMAL_COMMA.fullmatch, written))
     if has_commas and fractional:
         raise cells.error(*fractional, "a point, in a file with decimal commas, is ambiguous")
+    has_points |= any(_DOLLARS.search(cell) for _, distinct in texts.values() for cell in distinct)
     decimal, doubtful = _decimal_mark(written, separator, has_commas, has_points)
     for index, (codes, distinct) in texts.items():
         values = np.array([*(numerals.number(cell, decimal) for cell in distinct), np.nan])
-        doubts = [n for n, cell in enumerate(distinct) if doubtful and _in_doubt(cell, doubtful)]
-        if doubts:
-            mark, cell = "comma" if doubtful == "," else "point", distinct[doubts[0]]
+        sign = "." if doubtful and _may_be_grouped(distinct) else doubtful
+        if doubts := [n for n, cell in enumerate(distinct) if sign and _in_doubt(cell, sign)]:
+            mark, cell = "comma" if sign == "," else "point", distinct[doubts[0]]
             problem = f"the {mark} in {cell!r} may mark thousands or decimals; save plain numbers"
             raise cells.error(int((codes == doubts[0]).argmax()), index, problem)
         if (bad := np.flatnonzero(np.isnan(values[:-1]))).size:
@@ -253,6 +273,11 @@ def _decimal_mark(
     return (",", ".") if separator == ";" else (".", ",")
 
 
+def _may_be_grouped(cells: np.ndarray) -> bool:
+    """No format of decimals writes both 940 and 2.940."""
+    padded = any(cell.endswith("0") and re.fullmatch(_GROUPED, cell) for cell in cells)
+    return padded and any(cell.isdecimal() for cell in cells)
+
+
 def _in_doubt(cell: str, mark: str) -> bool:
-    grouped = re.fullmatch(rf"\d+{re.escape(mark)}\d{{3}}", numerals.digits(cell))
-    return bool(grouped) and not (mark == "," and re.search("[$£¥]", cell))
+    return bool(re.fullmatch(rf"\d+{re.escape(mark)}\d{{3}}", numerals.digits(cell)))

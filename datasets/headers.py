@@ -7,7 +7,7 @@ from collections import Counter
 
 import numpy as np
 
-from ftrain.datasets import numerals
+from ftrain.datasets import names, numerals
 from ftrain.errors import FtrainError
 
 _SEPARATORS = "\t;|, "
@@ -62,7 +62,9 @@ def find_header(rows: Rows, expected: set[str]) -> tuple[list[str], int]:
             if (len(expected) > 1 and expected <= cells) or _is_numbered(row, table[1:]):
                 return True
         if numeric:
-            return 2 * sum(_is_text(row[c]) for c in numeric) >= len(numeric)
+            texts = sum(_is_text(row[c]) for c in numeric)
+            filled = sum(row[c].strip() not in numerals.EMPTY for c in numeric)
+            return 2 * texts >= len(numeric) or texts == filled > 0  # the latter are units
         if position or any(numerals.is_date(cell) for cell in row):
             return False
         if expected:
@@ -82,6 +84,9 @@ def find_header(rows: Rows, expected: set[str]) -> tuple[list[str], int]:
 
 def _is_numbered(row: list[str], below: Rows) -> bool:
     """Whether a row of numbers heads its columns, as wavelengths, years or pandas's 0, 1, 2 do."""
+    for column, cell in enumerate(row):
+        if cell.strip().casefold() in names.LABELS and _heads(cell, [r[column] for r in below]):
+            return True
     first = _numbers(row)
     columns = np.flatnonzero(np.isfinite(first))
     first = first[columns]

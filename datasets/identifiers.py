@@ -6,6 +6,7 @@ from ftrain.datasets import names
 
 _WORDS = {"id", "ids", "idx", "uid", "uuid", "guid", "serial", "unnamed", "rowid", "rownames", "#"}
 _WHOLE_NAMES = {"index", "no", "nr", "row", "key", "row number", "row no", "row num", "row index"}
+_NUMBER_WORDS = {"no", "nr", "num", "number", "key", "code"}
 # Columns of these names measure something, even if they count up by one.
 _MEASURES = {
     *("x", "t", "age", "year", "month", "week", "day", "hour", "minute", "second", "time", "step"),
@@ -35,8 +36,14 @@ def identifies(name: str, values: np.ndarray, for_quantities: bool = False) -> b
     if is_named_as_one(name):
         return distinct == count or distinct > _MANY
     is_measure = any(word.removesuffix("s") in _MEASURES for word in names.words(name))
+    if name == "X" and not for_quantities:  # as R names its row numbers
+        is_measure = not np.array_equal(values, np.arange(1, count + 1))
     if is_measure or distinct < _FEWEST_ROWS or np.abs(values).max() >= 2**53:
         return False
+    if distinct == count > _MANY:
+        rises = bool((np.diff(values) > 0).all()) and not for_quantities
+        if rises or _NUMBER_WORDS & set(names.words(name)[-1:]):
+            return True
     ordered = np.unique(values).astype(np.int64)
     step = np.gcd.reduce(np.diff(ordered))
     places = int((ordered[-1] - ordered[0]) // step) + 1

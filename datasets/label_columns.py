@@ -11,10 +11,10 @@ from ftrain.datasets.dataset import Reading
 from ftrain.datasets.labels import FEW_CLASSES, Labels
 from ftrain.errors import FtrainError
 
-NAMES = ("label", "class", "target")
 _ONE_OF_SEVERAL = re.compile(r"(label|target|output|class)([_ .-].+|\d+)|y_?\d+")
 _CLASS_WORDS = {"label", "class", "species", "kind", "category", "diagnosis", "outcome", "digit"}
 _FEATURE_WORDS = {"sex", "gender", "region", "country", "city", "state", "month", "day", "brand"}
+_REMARK_WORDS = {"note", "notes", "remark", "remarks", "comment", "comments"}
 _QUANTITY_WORDS = {"y", "price", "sales", "cost", "amount", "charges", "salary", "output", "yield"}
 
 
@@ -36,7 +36,7 @@ def find(cells: Cells, reading: Reading, unlabelled: Cells | None = None) -> lis
         others = {name.casefold() for name in unlabelled.names}
         if missing := [index for index, name in enumerate(folded) if name not in others]:
             return missing
-    for name in NAMES:
+    for name in names.LABELS:
         if name in folded:
             return [folded.index(name)]
     several = [index for index, name in enumerate(folded) if _ONE_OF_SEVERAL.fullmatch(name)]
@@ -65,9 +65,10 @@ def _named(cells: Cells, folded: list[str], wanted: str) -> list[int]:
 
 def _likeliest(cells: Cells, kind: str) -> int:
     """The last column, unless that holds no classes and another clearly does."""
-    count = len(cells.names)
-    usable = [i for i in range(count) if not (0 < i < count - 1) and _is_aside(cells, i)]
-    usable = [i for i in range(count) if i not in usable] or [count - 1]
+    usable = list(range(len(cells.names)))
+    for end in (-1, 0):
+        while len(usable) > 2 and _is_aside(cells, usable[end]):
+            usable.pop(end)
     first, last = usable[0], usable[-1]
     is_quantity = cells.columns[last].dtype != object
     if is_quantity and kind in ("quantities", "numbers"):
@@ -100,7 +101,8 @@ def _is_aside(cells: Cells, index: int) -> bool:
     column = cells.columns[index]
     if index and column.dtype != object and not identifiers.is_named_as_one(cells.names[index]):
         return False
-    return columns.identifies(cells, index) or columns.are_dates(column)
+    is_remark = bool(_REMARK_WORDS & set(names.words(cells.names[index])))
+    return is_remark or columns.identifies(cells, index) or columns.are_dates(column)
 
 
 def _holds_classes(cells: Cells, index: int) -> bool:

@@ -3,6 +3,7 @@
 import re
 
 PARTS = ("train", "test", "validation")
+LABELS = ("label", "class", "target")
 _PART_WORDS = {
     "train": re.compile(r"train(ing)?(set|data)?"),
     "test": re.compile(r"test(ing)?(set|data)?"),

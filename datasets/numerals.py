@@ -22,7 +22,7 @@ DECIMAL_POINT = (
 _CURRENCY = r"(?:US|R|[ACN]Z?)?[$€£¥₹₩₽₺]|USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|SEK|NOK|DKK|PLN|kr|zł"
 _DECORATED = re.compile(
     rf"([-+(]?) ?(?:({_CURRENCY}) ?)?([-+(]?)([\d.,][\d.,' \u2019]*?(?:[eE][-+]?\d+)?)"
-    rf" ?(%|{_CURRENCY})?(\)?)"
+    rf" ?(%|{_CURRENCY})?([-)]?)"
 )
 _GROUPING = {
     ".": re.compile(r"(?<=\d)[ ',\u2019](?=(?:\d\d,)*\d{3}(?!\d))"),
@@ -56,7 +56,7 @@ def digits(cell: str) -> str:
 def number(cell: str, decimal: str) -> float:
     """`12.5%` is 0.125, and `($1,200)` is -1200. NaN for what is no number."""
     match = _DECORATED.fullmatch(cell)
-    sign = match[1] + match[3] if match else ""
+    sign = match[1] + match[3] + match[6].strip(")") if match else ""
     if not match or len(sign) > 1 or (sign == "(") != (match[6] == ")"):
         return math.nan
     text = _GROUPING[decimal].sub("", match[4])

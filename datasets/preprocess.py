@@ -50,7 +50,7 @@ class Preprocess:
             raise FtrainError("--mean must be finite, and --std finite and above zero")
         if not (1 <= self.integer_scale < 2**64 and 0 < self.white < 2**64):
             raise FtrainError("the scale of integers or of images is out of range")
-        if not all(0 <= c < len(self.mean) and -1e38 < a <= b < 1e38 for c, a, b in self.clips):
+        if not all(c >= 0 and -1e38 < a <= b < 1e38 for c, a, b in self.clips):
             raise FtrainError("a channel's limits are out of range")
 
     def overridden(
@@ -64,18 +64,19 @@ class Preprocess:
         values = x.astype(np.float32)
         if x.dtype == np.uint8 and self.white == 1:
             values /= np.float32(255)
-        if self.mean != (0,) or self.clips:
-            mean = _by_channel("--mean", self.mean, x.shape[1])
-            for channel, low, high in self.clips:
-                np.clip(values[:, channel], low, high, out=values[:, channel])
-            values -= mean
+        for channel, low, high in self.clips:
+            plane = values[:, channel : channel + 1]
+            np.clip(plane, low, high, out=plane)
+        if self.mean != (0,):
+            values -= _by_channel("--mean", self.mean, x.shape[1])
         if self.std != (1,):
             values /= _by_channel("--std", self.std, x.shape[1])
         return values
 
     def clipped(self, x: np.ndarray) -> int:
         """How many values `apply` clips."""
-        return sum(int(((x[:, c] < low) | (x[:, c] > high)).sum()) for c, low, high in self.clips)
+        planes = ((x[:, c : c + 1], low, high) for c, low, high in self.clips)
+        return sum(int(((plane < low) | (plane > high)).sum()) for plane, low, high in planes)
 
     def describe(self, shape: tuple[int, ...] = ()) -> str:
         """What happens to a sample, in a sentence for the user."""

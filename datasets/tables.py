@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ftrain.datasets import columns, identifiers, label_columns, layout, scaling, statistics
+from ftrain.datasets import columns, identifiers, label_columns, layout, names, scaling, statistics
 from ftrain.datasets.cells import Cells, from_frame
 from ftrain.datasets.dataset import TEST_SHARE, Dataset, Reading, Split, held_out
 from ftrain.datasets.labels import FEW_CLASSES
@@ -65,26 +65,19 @@ def from_cells(parts: dict[str, Cells], reading: Reading) -> Dataset:
 
 def from_frames(pairs: dict[str, tuple[pd.DataFrame, Any]], reading: Reading) -> Dataset:
     """From features as a DataFrame, and labels as a Series, a DataFrame or an array."""
+    stored = [column.name for column in reading.columns if column.role == "label"]
     parts = {}
-    for part, (x, y) in pairs.items():
-        x, y = pd.DataFrame(x), pd.DataFrame(y)
+    for part, pair in pairs.items():
+        x, y = (pd.DataFrame(half).reset_index(drop=True) for half in pair)
         if len(x) != len(y):
             raise FtrainError(f"it has {len(x):,} {part} samples, but {len(y):,} labels")
-        given, wanted = from_frame(x), y.shape[1]
-        both = from_frame(pd.concat([x.reset_index(drop=True), y.reset_index(drop=True)], axis=1))
-        stored = [column.name for column in reading.columns if column.role == "label"]
-        titles = [
-            n if isinstance(n, str) else f"label {n}".removesuffix(" 0" * (wanted == 1))
-            for n in y.columns
-        ]
-        titles = (
-            stored
-            if len(stored) == wanted and not any(isinstance(n, str) for n in y.columns)
-            else titles
-        )
-        titles = titles if any(given.names) else [""] * wanted
-        parts[part] = dataclasses.replace(both, names=[*given.names, *titles])
-    label = ",".join(str(index - wanted) for index in range(wanted))
+        count = y.shape[1]
+        if not any(isinstance(name, str) for name in y.columns):
+            numbered = ["label"] if count == 1 else [f"label {n}" for n in range(count)]
+            y.columns = stored if len(stored) == count else numbered
+        has_names = list(x.columns) != list(range(x.shape[1]))
+        parts[part] = from_frame(pd.concat([x, y], axis=1, ignore_index=not has_names))
+    label = ",".join(map(str, range(-count, 0)))
     return from_cells(parts, dataclasses.replace(reading, label=label))
 
 
@@ -108,7 +101,7 @@ def _is_aside(name: str, may_be_index: bool) -> bool:
     """By its name alone, so that no row's answer depends on the other rows."""
     if not name:
         return may_be_index
-    return name.casefold() in label_columns.NAMES or identifiers.is_named_as_one(name)
+    return name.casefold() in names.LABELS or identifiers.is_named_as_one(name)
 
 
 def _storage(cells: Cells) -> str:

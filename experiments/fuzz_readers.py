@@ -184,9 +184,23 @@ def subjects(folder: Path) -> dict[str, Subject]:
     frame.to_csv(add("csv", "commas.csv"), index=False)
     frame.to_csv(add("semicolons", "semicolons.csv"), sep=";", decimal=",", header=False)
     frame.to_excel(add("xlsx", "table.xlsx"), index=False)
+    frame.to_parquet(add("parquet", "table.parquet"))
+    frame.to_csv(add("csv-gz", "table.csv.gz"), index=False)
+    frame.to_csv(add("utf-16", "wide.csv"), index=False, sep="\t", encoding="utf-16")
+    dates = pd.date_range("2026-01-10", periods=len(y)).strftime("%d/%m/%Y")
+    written = frame.assign(
+        a=frame.a.map("{:.1%}".format), b=frame.b.map("€{:,.2f}".format), c=dates
+    )
+    written.to_csv(add("cp1252", "written.csv"), index=False, encoding="cp1252")
+    frame.to_csv(add("tables", "tables/test.csv"), index=False)
+    frame.to_csv(folder / "tables/train.csv", index=False)
+    np.save(add("npy-pair", "pair/x.npy"), x)
+    np.save(folder / "pair/y.npy", y)
 
     for kind in ("png", "jpg", "tif"):
         Image.fromarray(x[0]).save(add(kind, f"image.{kind}", read_samples))
+    Image.fromarray(x[0].astype(np.uint16) * 16).save(add("png-16", "deep.png", read_samples))
+    Image.fromarray(x[0] / np.float32(255)).save(add("tif-float", "deep.tif", read_samples))
     with (
         zipfile.ZipFile(add("zip", "images.zip"), "w", zipfile.ZIP_DEFLATED) as zipped,
         tarfile.open(add("tar", "images.tar.xz"), "w:xz") as tar,

@@ -181,3 +181,36 @@ def test_cifar_batches_are_read_from_their_archive(mirror):
     found = datasets.load("cifar10")
     np.testing.assert_array_equal(found.train.x.reshape(20, -1), records[:20, 1:])
     assert (len(found.test), found.classes[3]) == (10, "cat")
+
+
+def test_npy_files_side_by_side_are_one_data_set(digits, tmp_path):
+    for key, array in digits.items():
+        np.save(tmp_path / f"{key.capitalize()}.npy", array)
+    for source in (tmp_path, tmp_path / "X_train.npy"):
+        assert datasets.load(source).sha256 == datasets.load(digits).sha256
+    pair = datasets.load((tmp_path / "X_test.npy", tmp_path / "Y_test.npy"))
+    assert pair.sha256 == datasets.load((digits["x_test"], digits["y_test"])).sha256
+
+
+@pytest.mark.parametrize("names", [("x_val", "y_val"), ("valid_images", "valid_labels")])
+def test_validation_arrays_are_kept(digits, names):
+    found = datasets.load(
+        {**digits, names[0]: digits["x_test"][:7], names[1]: digits["y_test"][:7]}
+    )
+    np.testing.assert_array_equal(found.validation.x, found.test.x[:7])
+    np.testing.assert_array_equal(found.validation.y, found.test.y[:7])
+
+
+@pytest.mark.parametrize(
+    ("y", "kind"),
+    [
+        (np.arange(200) % 50, "classes"),
+        (np.arange(200) % 25 * 100, "classes"),
+        (np.eye(3)[np.arange(200) % 3], "classes"),
+        (np.random.RandomState(0).rand(200, 3) > 0.5, "multilabel"),
+        (np.random.RandomState(0).randint(900, 9000, 200), "quantities"),
+        (np.arange(200) / 7, "quantities"),
+    ],
+)
+def test_the_kind_of_labels_is_recognised(y, kind):
+    assert datasets.load((np.zeros((200, 2)), y)).label_kind == kind

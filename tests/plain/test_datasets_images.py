@@ -1,4 +1,6 @@
 import shutil
+import struct
+import zlib
 
 import numpy as np
 import pytest
@@ -69,3 +71,39 @@ def test_a_corrupt_image_is_named(tmp_path, keep):
     path.write_bytes(path.read_bytes()[:keep])
     with pytest.raises(FtrainError, match=r"dog/3\.png: it (is damaged|cannot be read)"):
         datasets.load(tmp_path)
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ("training_set", "test_set", "validation_set"),
+        ("seg_train/seg_train", "seg_test/seg_test", "Valid"),
+        ("TrainData", "Testing", "val2017"),
+    ],
+)
+def test_folders_named_after_parts_are_no_classes(tmp_path, names):
+    for count, name in enumerate(names, 1):
+        class_folders(tmp_path / name, count=count)
+    found = datasets.load(tmp_path)
+    assert found.classes == ("cat", "dog")
+    assert (len(found.train), len(found.test), len(found.validation)) == (2, 4, 6)
+
+
+def test_parts_without_classes_are_refused_but_a_train_is_a_class(tmp_path):
+    assert datasets.load(class_folders(tmp_path / "a", classes=("car", "train"))).outputs == 2
+    with pytest.raises(FtrainError, match="which are no classes"):
+        datasets.load(class_folders(tmp_path / "b", classes=("test", "train")))
+
+
+def test_16_bit_colour_keeps_its_low_byte(tmp_path):
+    def chunk(kind, body):
+        return (
+            struct.pack(">I", len(body)) + kind + body + struct.pack(">I", zlib.crc32(kind + body))
+        )
+
+    deep = PIXELS.astype(np.uint16) * 16 + 3
+    rows = b"".join(b"\0" + row.astype(">u2").tobytes() for row in deep)
+    header = chunk(b"IHDR", struct.pack(">IIBBBBB", 8, 6, 16, 2, 0, 0, 0))
+    body = chunk(b"IDAT", zlib.compress(rows)) + chunk(b"IEND", b"")
+    found = read_image(b"\x89PNG\r\n\x1a\n" + header + body, (3, 6, 8))
+    np.testing.assert_array_equal(found, deep.transpose(2, 0, 1))

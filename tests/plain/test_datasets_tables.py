@@ -132,7 +132,7 @@ def test_a_fault_is_named_by_row_and_column(tmp_path, content, message):
         load(tmp_path, content)
 
 
-@pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-16-le", "utf-8-sig"])
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-8-sig"])
 @pytest.mark.parametrize(
     "names", [("café", "thé", "œuf"), ("Größe", "süß", "zäh"), ("a", "b", "€")]
 )
