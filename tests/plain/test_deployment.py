@@ -119,7 +119,7 @@ def _untrained():
         (lambda: dense.chain(2, 1), {"top": "module"}, "verilog reserves that word"),
         (lambda: dense.chain(2, 1), {"top": "Entity", "hdl": "vhdl"}, "vhdl reserves that word"),
         (lambda: dense.chain(2, 1), {"hdl": "chisel"}, "verilog or vhdl"),
-        (lambda: dense.chain(2, 1), {"data": np.ones((4, 3))}, "the model takes"),
+        (lambda: dense.chain(2, 1), {"data": np.ones((4, 3))}, "but chain takes 2 features"),
     ],
 )
 def test_refusals_write_nothing(model, options, message, tmp_path):

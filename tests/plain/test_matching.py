@@ -85,14 +85,15 @@ def test_a_grown_head_goes_into_the_users_graph(tmp_path, head):
 @pytest.mark.parametrize("names", [["Zebra", "ant", "bee"], ["1", "10", "2"]])
 def test_a_model_from_elsewhere_has_its_folders_in_sorted_order(tmp_path, names):
     for number, name in enumerate(names):
-        (tmp_path / name).mkdir()
+        (tmp_path / "data" / name).mkdir(parents=True)
         for index in range(3):
             colour = tuple(200 * (channel == number) + index for channel in range(3))
-            Image.new("RGB", (2, 2), colour).save(tmp_path / name / f"{index}.png")
+            Image.new("RGB", (2, 2), colour).save(tmp_path / "data" / name / f"{index}.png")
     graph = Graph((3, 2, 2))
     graph.add("fc", ops.Dense(3, bias=False))
     model = Model("theirs", graph, {"fc.weight": np.eye(3, dtype=np.float32).repeat(4, axis=1)})
-    score = ftrain.evaluate(model, tmp_path, **FLOAT)
+    ftrain.export(model, tmp_path / "theirs.onnx")
+    score = ftrain.evaluate(tmp_path / "theirs.onnx", tmp_path / "data", **FLOAT)
     assert (score.accuracy, list(score.classes)) == (1, names)
 
 
