@@ -53,6 +53,7 @@ class TorchTraining:
         """Train to the end, and return the test accuracy."""
         while len(self.losses) < self.recipe.epochs * self.steps_per_epoch:
             self.step()
+        self.twin.eval()
         with torch.no_grad():
             parts = self._inputs(self.dataset.test.x).permute(0, 3, 1, 2).split(256)
             outputs = torch.cat([self.twin(part) for part in parts])

@@ -59,7 +59,11 @@ def command_line() -> Iterator[None]:
 
 def for_caller(message: str) -> str:
     """The message as its reader writes options: `--batch-size 8`, or in Python `batch_size=8`."""
-    return message if _on_command_line.get() else _MENTION.sub(_as_keyword, message)
+    return message if _on_command_line.get() else with_keywords(message)
+
+
+def with_keywords(message: str) -> str:
+    return _MENTION.sub(_as_keyword, message)
 
 
 def _as_keyword(mention: re.Match[str]) -> str:

@@ -6,7 +6,7 @@ import textwrap
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from ftrain.errors import for_caller
+from ftrain.errors import with_keywords
 from ftrain.options import FIELDS, meaning
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -40,6 +40,7 @@ def takes_options(*groups: type | str) -> Callable[[Function], Function]:
 
 
 def _described(field: dataclasses.Field[Any]) -> str:
-    choices = "".join(f"{choice!r}, " for choice in field.metadata.get("choices", ()))
-    text = f"{field.name}: {choices and f'one of {choices[:-2]}; '}{for_caller(meaning(field))}"
+    text = f"{field.name}: {with_keywords(meaning(field))}"
+    if choices := field.metadata.get("choices"):
+        text += f". One of {', '.join(map(repr, choices))}"
     return textwrap.fill(text, 92, initial_indent=" " * 4, subsequent_indent=" " * 8)

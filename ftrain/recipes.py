@@ -49,7 +49,7 @@ def completed(recipe: Recipe, model: Model, training: Split, steps: int | None) 
     """The recipe with every choice made. `model` has only the weights that it brought."""
     by_hand = recipe.lr is not None or recipe.momentum is not None
     recipe = _filled(recipe, optimizer="sgd" if by_hand else "adamw", momentum=_MOMENTUM)
-    samples = training if isinstance(training, int) else len(training)
+    samples = len(training)
     batch, per_epoch = min(recipe.batch_size, samples), -(-samples // recipe.batch_size)
     scale = math.sqrt(batch / _USUAL_BATCH)
     fewest = _FEWEST_STEPS if by_hand else round(_FEWEST_STEPS / max(scale, 1))
@@ -64,7 +64,7 @@ def completed(recipe: Recipe, model: Model, training: Split, steps: int | None) 
         if recipe.optimizer == "sgd":
             recipe = _filled(recipe, clip=_SGD_CLIP)
         if recipe.optimizer == "adamw" and recipe.weight_decay is None:
-            noisy = 0 if isinstance(training, int) else _decay_for_noise(model, training)
+            noisy = _decay_for_noise(model, training)
             decay = max(_WEIGHT_DECAY, noisy * min(scale, 1) ** 2 / (rate or 1))
             recipe = _filled(recipe, weight_decay=_rounded(decay), weight_decay_on="weights")
     return _filled(

@@ -1,10 +1,12 @@
 import json
+import multiprocessing
 import os
 import subprocess
 import sys
 
 import pytest
 
+import ftrain
 from ftrain import FtrainError
 from ftrain.backends.emu import probe, runtime, threads
 
@@ -32,7 +34,7 @@ def test_a_runtime_that_aborts_or_is_missing_gets_a_remedy(tmp_path, monkeypatch
     monkeypatch.setattr(probe, "__file__", str(tmp_path / "probe.py"))
     monkeypatch.setenv("FTRAIN_CACHE", str(tmp_path))
     monkeypatch.setenv("OCL_ICD_VENDORS", str(tmp_path))
-    with pytest.raises(FtrainError, match=r"doctor --install opencl.*--backend ref.*same bits"):
+    with pytest.raises(FtrainError, match=r"doctor --install opencl.*backend='ref'.*same bits"):
         runtime.choose()
 
 
@@ -57,3 +59,11 @@ def test_threads_get_cores_of_their_own_within_the_processs(monkeypatch):
     threads.spread({11, 12}, workers=2)
     threads.spread({13}, workers=1)
     assert given == {11: [2, 6], 12: [3, 7], 13: [2, 3, 6, 7]}
+
+
+def test_a_forked_worker_is_told_what_to_do():
+    runtime.open_device()
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        work = pool.apply_async(ftrain.train, ("mlp",), {"steps": 1})
+        with pytest.raises(FtrainError, match=r"spawn.*backend='ref'"):
+            work.get(60)
