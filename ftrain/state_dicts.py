@@ -28,6 +28,8 @@ def load_into(model: Model, module: Any) -> None:
     known = {id(state[name]) for name in (values.keys() | removed) & state.keys()}
     _refuse("the run has no weights for", _needed(module, model, known))
     head = {layer.name for layer in head_and_tail(model.graph)}
+    if isinstance(module, torch.nn.Linear):  # the module is the last layer itself
+        head.add("")
     resized = {name for name in values if not _fits(values[name], state[name])}
     resizable = {n for n in resized if {n, _owner(n)} & head and _fits(values[n], state[n], 1)}
     _refuse("the module has other shapes than the run for", resized - resizable)
@@ -60,7 +62,7 @@ def _stored_tensors(model: Model) -> tuple[dict[str, np.ndarray], set[str], set[
     unchanged = {
         name
         for name, value in after.items()
-        if value.dtype != np.float32 or np.array_equal(value, before.get(name))
+        if value.dtype != np.float32 or np.array_equal(value, before.get(name, ()))
     }
     return after, before.keys() - after.keys(), unchanged
 

@@ -12,6 +12,8 @@ from typing import Any
 import onnx_ir as ir
 import torch
 from torch.nn import functional as F
+from torch.nn.modules.batchnorm import _BatchNorm
+from torch.nn.modules.dropout import _DropoutNd
 
 from ftrain.errors import FtrainError
 from ftrain.model import Model
@@ -20,7 +22,6 @@ from ftrain.nn.tensor import Misfit
 from ftrain.onnx import hints, importer, reading
 from ftrain.onnx.layouts import RESHAPES
 
-BatchNorm = torch.nn.modules.batchnorm._BatchNorm
 # Each kind of dropout, and whether it drops whole channels.
 _DROPOUTS = {
     **dict.fromkeys((F.dropout, torch.dropout), False),
@@ -45,8 +46,11 @@ def convert(module: Any, name: str, sample: tuple[int, ...], loss: str | None = 
 
 
 def _copy(module: Any) -> Any:
+    # A lazy batch norm's empty statistics cannot copy themselves.
+    empty = filter(torch.nn.parameter.is_lazy, module.buffers())
+    copies = {id(buffer): torch.nn.UninitializedBuffer() for buffer in empty}
     try:
-        return copy.deepcopy(module).cpu().float()
+        return copy.deepcopy(module, copies).cpu().float()
     except (RuntimeError, TypeError) as error:
         raise FtrainError(f"it cannot be copied: {reading.first_line(error)}") from None
 
@@ -96,9 +100,10 @@ def _export(module: Any, sample: tuple[int, ...]) -> tuple[ir.Model, list[str]]:
     notes = _prepare(module, example, tracing)
     tracing.exporting = True
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    batch = torch.export.ShapesCollection()
+    batch[example] = {0: torch.export.Dim.AUTO}
     try:
         with tracing:
-            batch = ({0: torch.export.Dim.AUTO},)
             traced = torch.export.export(module, (example,), dynamic_shapes=batch, strict=False)
         # The optimiser would merge batch norm into the convolutions.
         program = torch.onnx.export(traced, optimize=False, verbose=False)
@@ -118,7 +123,7 @@ def _prepare(module: Any, example: torch.Tensor, tracing: _Tracing) -> list[str]
     if not module.training:
         module.train()
     modes = {part: part.training for part in module.modules()}
-    norms = {name: part for name, part in module.named_modules() if isinstance(part, BatchNorm)}
+    norms = {name: part for name, part in module.named_modules() if isinstance(part, _BatchNorm)}
     for name, norm in norms.items():
         if not norm.track_running_stats:
             raise FtrainError(f"{name}: {UNTRACKED_STATISTICS}")
@@ -126,7 +131,7 @@ def _prepare(module: Any, example: torch.Tensor, tracing: _Tracing) -> list[str]
     if isinstance(expected, torch.Tensor) and expected.shape[:1] != example.shape[:1]:
         raise Misfit(f"a batch of {len(example)} gives an output of {tuple(expected.shape)}")
     for part, training in modes.items():
-        part.training = training and not isinstance(part, BatchNorm)
+        part.training = training and not isinstance(part, _BatchNorm)
     for norm in filter(modes.get, norms.values()):
         tracing.momenta[id(norm.running_mean)] = norm.momentum
     notes = []
@@ -136,6 +141,9 @@ def _prepare(module: Any, example: torch.Tensor, tracing: _Tracing) -> list[str]
     if not _trains_as_it_evaluates(module, example, tracing, expected):
         module.eval()
         tracing.all_dropouts = True
+        for part, training in modes.items():
+            if isinstance(part, _DropoutNd) and not training:
+                part.p = 0
         notes.append("Of what the module does in train() alone, only dropout and batch norm run.")
     return notes
 

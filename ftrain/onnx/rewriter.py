@@ -82,7 +82,7 @@ def _check_constants_fit(imported: Graph, trained: Graph) -> None:
 
 def _scalings_after_head(graph: Graph) -> list[str]:
     """The batch norms and scalings behind the last dense layer or convolution."""
-    names = []
+    names: list[str] = []
     for layer in reversed(graph.layers):
         if isinstance(layer.op, ops.Conv | ops.Dense):
             return names

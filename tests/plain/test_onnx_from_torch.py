@@ -190,6 +190,13 @@ def test_a_time_series_with_a_new_last_layer_goes_back_into_the_module():
     np.testing.assert_allclose(actual, net.eval()(x).detach().numpy(), atol=1e-5)
 
 
+def test_lazy_layers_take_the_datas_size():
+    net = nn.Sequential(nn.LazyBatchNorm1d(), nn.LazyLinear(3))
+    run, x = train(ftrain.load_model(net, (4,))), torch.randn(5, 4)
+    expected = run.load_into(net).eval()(x).detach().numpy()
+    np.testing.assert_allclose(run_ftrain(run, x.numpy()), expected, atol=1e-5)
+
+
 class Tempered(nn.Linear):
     def __init__(self):
         super().__init__(4, 3)
