@@ -15,6 +15,7 @@ from ftrain import (
     precision,
     quantities,
     recipes,
+    regularisation,
     samples,
     sources,
 )
@@ -83,6 +84,7 @@ def new_run(source: Any, data: Any, recipe: Recipe, steps: int | None) -> tuple[
     dataset = holdout.divided(whole, roles)
     model.target_scale = quantities.scale_for(model, dataset.train, recipe)
     log.info("%s", _describe_outputs(model))
+    recipe = regularisation.for_table(recipe, model, dataset.train)
     recipe = recipes.completed(recipe, model, dataset.train, steps)
     is_trained = bool(model.bits) or recipes.is_trained(model)
     model.initialise(recipe.seed)

@@ -11,7 +11,7 @@ from typing import Any
 import h5py
 import numpy as np
 
-from ftrain import ops, recipes, records
+from ftrain import foreign_files, ops, recipes, records
 from ftrain.datasets.preprocess import Preprocess
 from ftrain.errors import FtrainError
 from ftrain.files import PathLike, write_atomically
@@ -122,6 +122,7 @@ def _store(group: h5py.Group, arrays: Mapping[str, np.ndarray]) -> None:
 def read(path: PathLike) -> Run:
     if not Path(path).is_file():
         raise FtrainError(f"{path}: no such run file")
+    foreign_files.refuse(Path(path))
     try:
         with h5py.File(path, "r", locking=False) as file:
             version = file.attrs.get("format_version")

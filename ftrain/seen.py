@@ -71,7 +71,7 @@ class Seen:
 
 def fingerprints(split: Split, classes: tuple[str, ...], preprocess: Preprocess) -> np.ndarray:
     """One for each sample, whatever its data type, standardisation and place in the file."""
-    plain = dataclasses.replace(preprocess, mean=(0.0,), std=(1.0,))
+    plain = dataclasses.replace(preprocess, mean=(0.0,), std=(1.0,), clips=())
     prints = np.empty(len(split), np.uint64)
     size = math.prod(split.x.shape[1:])
     factors, step = _factors(size), max(_VALUES_AT_ONCE // size, 1)
