@@ -1,6 +1,7 @@
 """Telling columns that only name rows from features. Row numbers leak a sorted table's labels."""
 
 import numpy as np
+import pandas as pd
 
 from ftrain.datasets import names
 
@@ -28,7 +29,7 @@ def is_named_as_one(name: str) -> bool:
 
 def identifies(name: str, values: np.ndarray, for_quantities: bool = False) -> bool:
     """`values` are the column's cells that are not empty."""
-    count, distinct = len(values), len(set(values.tolist()))
+    count, distinct = len(values), len(pd.unique(values))
     if values.dtype == object:
         return distinct > _MANY and (2 * distinct > count or is_named_as_one(name))
     if count < 2 or (values % 1).any():

@@ -50,7 +50,8 @@ def are_quantities(values: np.ndarray, kind: str, likely_classes: bool) -> bool:
     if kind == "numbers":
         return not (likely_classes and counted and len(distinct) <= FEW_CLASSES)
     if len(distinct) <= FEW_CLASSES:
-        return len(distinct) > 4 and not counted and 4 * len(distinct) > 3 * len(values)
+        hardly_repeat = len(distinct) > 4 and 2 * len(distinct) > len(values)
+        return hardly_repeat and not (counted or likely_classes)
     if likely_classes and counted and len(values) >= 2 * len(distinct):
         return False
     # Classes are each given many samples, while a quantity thins out towards its ends.
@@ -94,6 +95,15 @@ def as_quantities(dataset: Dataset) -> Dataset:
         return dataset
     values = np.array(dataset.classes, np.float32)
     return dataclasses.replace(dataset.with_labels(lambda y: values[y, None]), classes=())
+
+
+def as_classes(dataset: Dataset, count: int) -> Dataset:
+    """One quantity as so many numbered classes, if each of its values is the number of one."""
+    parts = (part for part in (dataset.train, dataset.validation, dataset.test) if part)
+    if not all(part.y.shape[1] == 1 and np.isin(part.y, range(count)).all() for part in parts):
+        return dataset
+    numbered = dataset.with_labels(lambda y: y[:, 0].astype(np.int64))
+    return dataclasses.replace(numbered, classes=tuple(map(str, range(count))), targets=())
 
 
 def spelt(part: str) -> str:

@@ -94,7 +94,7 @@ def possible_inputs(sample: tuple[int, ...]) -> list[tuple[int, ...]]:
     elif len(sample) == 2:
         shapes = [usual, sample, sample[::-1], (count,)]
     else:
-        shapes = [usual, sample, (sample[2], *sample[:2]), (*sample[1:], sample[0])]
+        shapes = [sample, usual, (sample[2], *sample[:2]), (*sample[1:], sample[0])]
         shapes += [_squeezed(sample), (count,)]
     return [shape for shape in dict.fromkeys(shapes) if shape]
 

@@ -43,7 +43,7 @@ _DAYS = (
 
 def plain(cell: str) -> str:
     """Without padding, with ordinary digits and signs, and without quotes around a number."""
-    cell = unicodedata.normalize("NFKC", cell).replace("\u2212", "-").strip(" \t\n\u200b\ufeff")
+    cell = unicodedata.normalize("NFKC", cell).replace("\u2212", "-").strip("\u200b\ufeff").strip()
     return cell.strip("'") if cell.startswith("'") and NUMERIC.fullmatch(cell) else cell
 
 

@@ -89,6 +89,12 @@ def convert(x: np.ndarray, storage: str, preprocess: Preprocess, rank: int = 3) 
         return _as_in_format_1(x, storage, rank)
     if storage == FILES_16 and preprocess.storage not in (FILES_16, INTEGERS) and white <= 255:
         return _from_16_bits(x, preprocess)
+    if storage == FILES_FLOAT and preprocess.storage != FILES_FLOAT and white in (1, 255):
+        # Such a file runs up to 1 or to 255, and the model has not seen which.
+        peaks = x.max(axis=(1, 2, 3), keepdims=True)
+        up_to_255 = (peaks > _LARGEST_USUAL) & (peaks <= 255)
+        factors = np.where(peaks <= 1, white, np.where(up_to_255, white / 255, 1))
+        return x * factors.astype(np.float32)
     if storage in (INTEGERS, FILES_16) or (storage in TABLES and preprocess.storage == TABLE):
         if scale == 255 and _are_bytes(x).all():
             return x.astype(np.uint8, copy=False)
@@ -124,6 +130,8 @@ def _as_in_format_1(x: np.ndarray, storage: str, rank: int) -> np.ndarray:
     """Such a model has no stored scale, and keeps the answers that it has always given."""
     if storage == FILES_16:
         return (x // np.float32(256)).astype(np.uint8)
+    if storage == FILES_FLOAT:
+        return np.clip(x, 0, 255).astype(np.uint8)
     if storage == INTEGERS and rank > 1 and x.size and x.max() > 1 and _are_bytes(x).all():
         return x.astype(np.uint8, copy=False)
     return x.astype(np.float32, copy=False)

@@ -50,7 +50,8 @@ def from_cells(parts: dict[str, Cells], reading: Reading) -> Dataset:
                 columns.features(table, described, notes)[..., None, None], ys[part]
             )
     dataset = labels.named(Dataset.of(splits, labels.classes, reading.seed))
-    standard = Preprocess() if reading.columns else statistics.standardising(dataset.train.x)
+    is_new = storage == scaling.TABLE and not reading.columns
+    standard = statistics.standardising(dataset.train.x) if is_new else Preprocess()
     order = layout.Layout(dataset.shape[:1])
     return dataclasses.replace(
         dataset,
@@ -162,7 +163,7 @@ def _labelled_rows(cells: Cells, places: list[int], chosen: bool, notes: list[st
         if rows.any():
             first = cells.lines[rows.argmax()]
             notes.append(f"{rows.sum():,} rows {what} are left out; the first is row {first}.")
-    kept = ~(empty | bare)
+    kept = np.asarray(~(empty | bare))
     if not kept.any():
         raise FtrainError("no row has both a label and a feature")
     return cells if kept.all() else cells.rows(kept)

@@ -57,7 +57,7 @@ def prepare(dataset: Dataset, model: Model, recipe: Recipe, training: bool = Fal
             dataset = dataset.with_samples(lambda x: scaling.convert(x, storage, preprocess, rank))
     notes = (*dataset.notes, *(_decisions(preprocess, shape) if training else ()))
     dataset = dataclasses.replace(dataset, preprocess=preprocess, storage="", notes=notes)
-    return _with_labels_for(model, dataset)
+    return _with_labels_for(model, dataset, recipe)
 
 
 def input_shapes(dataset: Dataset) -> list[tuple[int, ...]]:
@@ -152,9 +152,8 @@ def _label_kind(model: Model) -> str:
 
 def _declared(model: Model) -> Preprocess:
     """For a model that has none stored: it takes what it declares, and nothing is standardised."""
-    return Preprocess(
-        layout=model.declared_input and model.declared_input.layout, storage=scaling.DECLARED
-    )
+    order = model.declared_input.layout if model.declared_input else None
+    return Preprocess(layout=order, storage=scaling.DECLARED)
 
 
 def _decided(dataset: Dataset, model: Model, recipe: Recipe) -> Preprocess:
@@ -214,16 +213,20 @@ def _with_channels(dataset: Dataset, shape: Shape) -> Dataset:
     return dataset.with_samples(lambda x: with_channels(x, shape[0]))
 
 
-def _with_labels_for(model: Model, dataset: Dataset) -> Dataset:
-    """What a model from elsewhere implies about labels that it has no names for."""
-    if model.classes or not model.declared_input:
+def _with_labels_for(model: Model, dataset: Dataset, recipe: Recipe) -> Dataset:
+    """What the outputs of a model from elsewhere say about labels that it has no names for."""
+    if model.classes or model.bits or not model.declared_input:
         return dataset
     if dataset.from_folders:
         return labels.in_sorted_order(dataset) if model.weights else dataset
-    is_single = model.graph.output_count == 1 and (
-        model.loss_is_open or model.graph.loss == "squared"
-    )
-    return labels.as_quantities(dataset) if is_single and len(dataset.classes) > 2 else dataset
+    outputs = model.graph.output_count
+    if outputs == 1 and (model.loss_is_open or model.graph.loss == "squared"):
+        return labels.as_quantities(dataset) if len(dataset.classes) > 2 else dataset
+    if outputs > 1 and not (dataset.classes or recipe.loss):
+        dataset = labels.as_classes(dataset, outputs)  # of which each has only a few samples
+        if dataset.classes:
+            model.graph = model.graph.with_layers(model.graph.layers, "softmax")
+    return dataset
 
 
 def _decisions(preprocess: Preprocess, shape: Shape) -> list[str]:

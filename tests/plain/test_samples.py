@@ -85,6 +85,8 @@ def test_images_of_any_depth_are_as_bright_as_8_bit_ones(tmp_path, white, dtype,
     deep = folders(tmp_path / "deep", (PIXELS * (white / 255)).astype(dtype), suffix)
     (usual, wanted), (model, found) = fitted("mlp", eight), fitted("mlp", deep)
     np.testing.assert_allclose(found, wanted, atol=0.005)
+    if suffix == "tif":
+        np.testing.assert_allclose(given(usual, deep), given(usual, eight), atol=0.005)
     for folder in (eight, deep):
         np.testing.assert_allclose(given(model, folder), given(usual, eight), atol=0.005)
 
@@ -210,3 +212,17 @@ def test_one_output_of_a_file_takes_whole_numbers_as_a_quantity(tmp_path):
     x = np.float32(Y)[:, None]
     score = ftrain.evaluate(dense_file(tmp_path / "m.onnx", [[2]]), (x, 2 * Y), **FLOAT)
     assert (score.loss, score.accuracy) == (0, None)
+
+
+def test_many_outputs_take_sparse_whole_numbers_as_classes():
+    y = RANDOM.randint(1000, size=60)
+    module = nn.Sequential(nn.Flatten(), nn.Linear(256, 1000))
+    model, dataset = preparation.model_and_data(module, ((PIXELS, y), (PIXELS, y)), Recipe())
+    assert (model.graph.loss, dataset.train.y.tolist()) == ("softmax", y.tolist())
+
+
+def test_a_module_that_flattens_gets_channels_last_as_they_are_given():
+    x = RANDOM.rand(2, 5, 6, 3).astype(np.float32)
+    module = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(90, 3))
+    wanted = module(torch.tensor(x)).detach()
+    np.testing.assert_allclose(ftrain.predict(module, x, **FLOAT).outputs, wanted, atol=1e-5)
