@@ -87,6 +87,7 @@ def judged(path: Path, x: np.ndarray) -> np.ndarray:
     """onnxruntime's top-1 for preprocessed, channel-first samples."""
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, 3
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     session = onnxruntime.InferenceSession(path, options)
     (sample,) = session.get_inputs()
     if tuple(sample.shape[1:]) != x.shape[1:]:

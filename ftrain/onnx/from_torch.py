@@ -100,7 +100,7 @@ def _export(module: Any, sample: tuple[int, ...]) -> tuple[ir.Model, list[str]]:
     notes = _prepare(module, example, tracing)
     tracing.exporting = True
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
-    batch = torch.export.ShapesCollection()
+    batch: Any = torch.export.ShapesCollection()
     batch[example] = {0: torch.export.Dim.AUTO}
     try:
         with tracing:
