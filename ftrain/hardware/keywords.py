@@ -37,7 +37,7 @@ _VHDL = """
     vunit wait when while with xnor xor
     ieee std work bool boolean false true integer natural positive signed unsigned std_logic
     std_logic_vector stdl resize rising_edge shift_left shift_right tern_op to_integer to_signed
-    to_unsigned
+    to_unsigned pck_myhdl_011
 """
 
 

@@ -2,13 +2,15 @@
 
 import json
 
+import numpy as np
 import onnx
 import pytest
+from onnx import numpy_helper
 
 import ftrain
 from ftrain.cli import main
 from tests.networks import random_graph
-from tests.onnx_models import Net, assert_computes, train
+from tests.onnx_models import Net, assert_computes, samples, train
 
 
 @pytest.mark.parametrize("seed", range(25))
@@ -95,3 +97,31 @@ def test_another_loss_changes_the_last_node(tmp_path, loss, ending):
     model = train(net.save(tmp_path), loss=loss).model
     ftrain.export(model, tmp_path / "out.onnx")
     assert_computes(model, tmp_path / "out.onnx", ending=ending)
+
+
+def imported(folder):
+    net = Net("n", 2, 5, 5)
+    batch_norm_last(net, net("Tanh", net.conv(net.x, 2, 4)))
+    return net.save(folder)
+
+
+@pytest.mark.parametrize("source", [0, 1, 3, "imported"])
+def test_an_export_predicts_the_runs_own_bits(tmp_path, source):
+    model = imported(tmp_path) if source == "imported" else random_graph(source)
+    run, out = train(model, bits=10), tmp_path / "out.onnx"
+    ftrain.export(run, out)
+    x = 3 * samples(run.model)
+    ours, theirs = (ftrain.predict(m, x, backend="ref") for m in (run, out))
+    np.testing.assert_array_equal(theirs.outputs, ours.outputs)
+    assert theirs.saturations == ours.saturations
+
+
+def test_an_edited_export_loses_its_ranges(tmp_path):
+    out = tmp_path / "out.onnx"
+    ftrain.export(train(imported(tmp_path), bits=12), out)
+    assert ftrain.load_model(out).tops
+    proto = onnx.load(out)
+    tensor = proto.graph.initializer[0]
+    tensor.CopyFrom(numpy_helper.from_array(100 * numpy_helper.to_array(tensor), tensor.name))
+    onnx.save(proto, out)
+    assert not ftrain.load_model(out).tops
