@@ -73,8 +73,11 @@ def roles_in_format_1(dataset: Dataset, recipe: Recipe) -> np.ndarray:
     return roles
 
 
-def remember(dataset: Dataset, model: Model, roles: np.ndarray | None = None) -> None:
-    """Record what a model was trained on. Without `roles`, that is all but the data's own test."""
+def remember(dataset: Dataset, model: Model, roles: np.ndarray | None = None) -> int:
+    """Record what a model was trained on, and count the test samples that repeat any of that.
+
+    Without `roles`, it is all but the data's own test set.
+    """
     if roles is None:
         roles = _own_roles(dataset)
         roles[(roles != Role.TEST) | (not dataset.own_split)] = Role.TRAINING
@@ -82,6 +85,7 @@ def remember(dataset: Dataset, model: Model, roles: np.ndarray | None = None) ->
     distinctive = are_distinctive(dataset.train.x, prints[: len(dataset.train)])
     trained, validated = prints[roles == Role.TRAINING], prints[roles == Role.VALIDATION]
     model.seen = Seen().extended(trained, validated, distinctive)
+    return _repeats(model.seen, prints[roles == Role.TEST])
 
 
 def divided(dataset: Dataset, roles: np.ndarray) -> Dataset:

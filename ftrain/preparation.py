@@ -118,7 +118,7 @@ def resume_run(run: Run, data: Any, given: dict[str, Any], steps: int | None) ->
     run.data["source"], run.model.warning = dataset.source, ""
     if run.roles is None:
         run.roles = holdout.roles_in_format_1(dataset, run.recipe)
-        holdout.remember(dataset, run.model, run.roles)
+        run.data["seen_test_samples"] = holdout.remember(dataset, run.model, run.roles)
     return holdout.divided(dataset, run.roles)
 
 

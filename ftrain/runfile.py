@@ -213,7 +213,7 @@ def _optimiser(group: h5py.Group, graph: Graph, recipe: Recipe) -> dict[str, np.
     sizes = {
         f"{name}.{slot}": math.prod(shape)
         for name, shape in graph.parameters.items()
-        for slot in OPTIMISERS[recipe.optimizer].slots
+        for slot in OPTIMISERS[recipe.optimizer or ""].slots
         if name.rpartition(".")[2] not in ops.STATISTICS
     }
     if strays := sizes.keys() ^ set(group):

@@ -12,6 +12,7 @@ from ftrain import FtrainError, Run
 
 # Never write these files again: they stand for the runs that users keep.
 VERSION_1 = Path(__file__).parents[1] / "files" / "run-format-1.h5"
+VERSION_2 = VERSION_1.with_name("run-format-2.h5")
 QUIETLY = {"backend": "ref", "progress": False}
 
 
@@ -53,6 +54,23 @@ def test_format_1_predicts_and_resumes_to_the_bits_of_the_version_that_wrote_it(
     ftrain.train(resume=copy, steps=13, **QUIETLY)  # which saves it in today's format
     weights = ftrain.train(resume=copy, steps=14, **QUIETLY).progress.weights
     assert digest(*(weights[name] for name in sorted(weights))) == "8629d9c441fd0caa"
+
+
+def prices():
+    """The data of the format-2 file: a dense network with batch norm, after 6 of 12 steps."""
+    x = np.random.RandomState(0).standard_normal((100, 3)).astype(np.float32)
+    return x, 300 + 20 * x[:, 0]
+
+
+def test_format_2_evaluates_exports_and_resumes(tmp_path):
+    run, path = Run.load(VERSION_2), shutil.copy(VERSION_2, tmp_path)
+    assert (run.steps, len(run.model.seen), run.model.target_scale is None) == (6, 80, False)
+    ftrain.export(path, tmp_path / "run.onnx")
+    for model in (path, tmp_path / "run.onnx"):
+        score = ftrain.evaluate(model, prices(), backend="ref")
+        assert (score.samples, score.rmse) == (20, run.report["test_rmse"])
+    resumed = ftrain.train(data=prices(), resume=path, steps=12, **QUIETLY)
+    assert resumed.report["test_rmse"] < run.report["test_rmse"]
 
 
 def test_channel_exponents_are_stored(saved, tmp_path):
