@@ -98,7 +98,10 @@ def from_pairs(pairs: Pairs, reading: Reading) -> Dataset:
         if ys[-1].shape[1] != ys[0].shape[1]:
             raise FtrainError(f"its training labels and its {title} labels differ in shape")
     y, counts = np.concatenate(ys), {part: len(x) for part, x in xs.items()}
-    y = np.array(y.tolist()) if y.dtype == object else y
+    if y.dtype == object:
+        for row in np.flatnonzero((np.equal(y, np.array(None)) | np.not_equal(y, y)).any(axis=1)):
+            raise FtrainError(f"the label of sample {row} is missing")
+        y = np.array(y.tolist())
     if y.dtype.kind in "buif":
         _check_finite(y, "the labels")
     targets = tuple(map(str, getattr(pairs["train"][1], "columns", ())))

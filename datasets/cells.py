@@ -204,18 +204,20 @@ def _parse(text: str, separator: str, first: int, width: int, as_text: bool) -> 
             index_col=False,
             skip_blank_lines=False,
             skipinitialspace=True,
-            na_values=list(numerals.EMPTY),
+            na_values=[cell for cell in numerals.EMPTY if cell != "-"],
             keep_default_na=False,
             low_memory=width < 1000,  # reading in pieces takes time by the square of the width
         )
 
 
 def _column(series: pd.Series) -> np.ndarray:
+    series = series.dt.total_seconds() if series.dtype.kind == "m" else series
     if series.dtype.kind in "iuf":
         return series.to_numpy(np.float64, na_value=np.nan)
     codes, distinct = pd.factorize(series)
     texts = [numerals.plain(str(cell)) for cell in distinct]
-    return np.array([*(None if t in numerals.EMPTY else t for t in texts), None], object)[codes]
+    empty = set(numerals.EMPTY) - ({"-"} if "+" in texts else set())
+    return np.array([*(None if t in empty else t for t in texts), None], object)[codes]
 
 
 def _convert_numbers(cells: Cells, separator: str, has_points: bool) -> None:

@@ -87,13 +87,19 @@ def _likeliest(cells: Cells, kind: str) -> int:
     if len(possible) == 1 and (kind == "classes" or not is_quantity):
         return possible[0]
     if possible == [first] and not _FEATURE_WORDS & set(names.words(cells.names[first])):
-        if cells.columns[first].dtype == object or not cells.names[first]:
+        values = columns.known(cells.columns[first])
+        if values.dtype == object or not cells.names[first] or _count_up(values):
             return first
     if not is_quantity:
         if last in cells.faults:
             raise cells.faults[last]
         raise FtrainError("its last column holds no classes; name the label with --label")
     return last
+
+
+def _count_up(values: np.ndarray) -> bool:
+    distinct = np.unique(values)
+    return bool(distinct[0] in (0, 1) and (np.diff(distinct) == 1).all())
 
 
 def _is_aside(cells: Cells, index: int) -> bool:

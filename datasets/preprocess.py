@@ -89,7 +89,7 @@ class Preprocess:
             steps.append("8-bit values are divided by 255, and floats are read as they are")
         elif self.integer_scale != 1:
             steps.append(f"whole numbers are divided by {self.integer_scale:g}")
-        elif self.white == 1:
+        elif self.white == 1 and self.storage in ("", "declared"):
             steps.append("uint8 is divided by 255, and other values are read as they are")
         else:
             steps.append("values are read as they are")

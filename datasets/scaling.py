@@ -48,7 +48,8 @@ def decide(x: np.ndarray, storage: str, given: Preprocess, keeps_arrays: bool) -
             return dataclasses.replace(found, integer_scale=255)
     if low >= 0 and high <= 1 and not (is_table and not is_image):
         are_levels = is_image and not whole and bool((x[:: -(-len(x) // 100)] % 1).any())
-        found = dataclasses.replace(found, integer_scale=255 if are_levels else 1)
+        if are_levels:
+            found = Preprocess(storage=FLOATS if is_table else storage, integer_scale=255)
     else:
         found = dataclasses.replace(found, white=white_of(x) if is_image else 255)
     if storage == FILES_16 and asked and not raw_unit:
@@ -98,7 +99,11 @@ def convert(x: np.ndarray, storage: str, preprocess: Preprocess, rank: int = 3) 
     if storage in (INTEGERS, FILES_16) or (storage in TABLES and preprocess.storage == TABLE):
         if scale == 255 and _are_bytes(x).all():
             return x.astype(np.uint8, copy=False)
-        return x.astype(np.float32, copy=False) if scale == 1 else x / np.float32(scale)
+        if scale == 1:
+            return x.astype(np.float32, copy=False)
+        # A row of fractions up to 1 has been divided already.
+        is_divided = (x.max(axis=(1, 2, 3)) <= 1) & (x % 1).any(axis=(1, 2, 3))
+        return x / np.where(is_divided, 1, scale).astype(np.float32)[:, None, None, None]
     if scale == 255 or (storage == PIXEL_TABLE and preprocess.storage == DECLARED):
         # The model takes 0 to 1, so a sample of whole numbers beyond that is an 8-bit image.
         eight_bit = x.max(axis=(1, 2, 3)) > 1

@@ -214,3 +214,9 @@ def test_validation_arrays_are_kept(digits, names):
 )
 def test_the_kind_of_labels_is_recognised(y, kind):
     assert datasets.load((np.zeros((200, 2)), y)).label_kind == kind
+
+
+@pytest.mark.parametrize("gap", [None, np.nan])
+def test_a_missing_text_label_is_no_class(gap):
+    with pytest.raises(FtrainError, match="the label of sample 1 is missing"):
+        datasets.load((np.zeros((3, 2)), np.array(["a", gap, "b"], object)))

@@ -91,6 +91,11 @@ def test_a_last_column_of_quantities_is_the_label(load, first, last):
     np.testing.assert_array_equal(np.sort(y[:, 0]), np.sort(last).astype(np.float32))
 
 
+def test_a_first_column_that_numbers_classes_is_the_label(load):
+    assert load({"cultivar": COUNT % 3 + 1, "a": A, "b": B}).classes == ("1", "2", "3")
+    assert load({"rooms": COUNT % 3 + 1, "a": A, "price": B}).targets == ("price",)
+
+
 def test_grades_are_classes_unless_the_loss_is_squared_error(load):
     columns = {"a": A, "quality": COUNT % 6 + 3}
     assert load(columns).classes == tuple("345678")
@@ -109,7 +114,11 @@ def test_several_label_columns(load):
 
 @pytest.mark.parametrize(
     ("labels", "classes"),
-    [(["0", "1", "2", "3+"], ("0", "1", "2", "3+")), (["'-1'", "'1'"], ("-1", "1"))],
+    [
+        (["0", "1", "2", "3+"], ("0", "1", "2", "3+")),
+        (["'-1'", "'1'"], ("-1", "1")),
+        (["+", "-"], ("+", "-")),
+    ],
 )
 def test_labels_that_are_nearly_numbers(load, labels, classes):
     assert load({"a": A, "b": np.resize(labels, N)}).classes == classes

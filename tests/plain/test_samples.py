@@ -117,6 +117,15 @@ def test_a_table_of_pixels_is_the_images(tmp_path, header):
         np.testing.assert_array_equal(given(each, tmp_path / "unlabelled.csv"), given(each, PIXELS))
 
 
+def test_pixels_are_divided_once_whether_or_not_the_table_has_done_it():
+    frame = pd.DataFrame(PIXELS.reshape(60, -1)).add_prefix("pixel")
+    for table in (frame, frame / 255):
+        model, trained_on = fitted("lenet5", (table, Y))
+        assert trained_on.max() == pytest.approx(PIXELS.max() / 255)
+        for inputs in (frame, frame / 255, PIXELS):
+            np.testing.assert_allclose(given(model, inputs)[:, 0], PIXELS / 255, atol=1e-6)
+
+
 def test_an_onnx_file_gets_its_table_as_it_is_in_every_command(tmp_path):
     path = dense_file(tmp_path / "m.onnx", [[0, 1], [0, -100]])
     frame = pd.DataFrame({"a": RANDOM.uniform(0, 900, 60), "b": RANDOM.uniform(1, 2, 60)})
