@@ -36,9 +36,9 @@ def read(path: Path, reading: Reading) -> Dataset:
     if name.endswith(_HDF5_SUFFIXES):
         return arrays.read_hdf5(path, reading)
     if name.endswith(TABLE_SUFFIXES):
-        from ftrain.datasets import cells, tables  # pandas is slow to import
+        from ftrain.datasets import table_files, tables  # pandas is slow to import
 
-        table = cells.read_cells(path.name, path, reading.columns)
+        table = table_files.read_cells(path.name, path, reading.columns)
         return tables.from_cells({"train": table}, reading)
     raise FtrainError(
         "data must be a folder, an archive (.zip .tar), arrays (.npz .npy .h5) or a table "
@@ -77,12 +77,12 @@ def _tables_by_part(tables: Files) -> dict[str, PurePosixPath]:
 
 
 def _read_tables(parts: dict[str, tuple[PurePosixPath, Path | bytes]], reading: Reading) -> Dataset:
-    from ftrain.datasets import cells, tables
+    from ftrain.datasets import table_files, tables
 
     read = {}
     for part, (name, file) in parts.items():
         with naming(name):
-            read[part] = cells.read_cells(name.name, file, reading.columns)
+            read[part] = table_files.read_cells(name.name, file, reading.columns)
     return tables.from_cells(read, reading)
 
 

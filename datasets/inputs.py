@@ -70,9 +70,9 @@ def _from_file(path: Path, reading: Reading, notes: list[str]) -> _Read:
         shape = reading.shape or (picture.channels, *(reading.image_size or picture.size))
         return [0], picture.pixels(shape)[None], picture.storage
     if path.name.lower().endswith(TABLE_SUFFIXES):
-        from ftrain.datasets import cells, tables
+        from ftrain.datasets import table_files, tables
 
-        table = cells.read_cells(path.name, path, reading.columns)
+        table = table_files.read_cells(path.name, path, reading.columns)
         return (table.lines - table.first_line).tolist(), *tables.read_rows(table, reading, notes)
     if suffix == ".npy":
         return _from_array(arrays.read_npy(path), reading)

@@ -18,6 +18,7 @@ DECIMAL_COMMA = re.compile(
 DECIMAL_POINT = (
     r"[-+]?(?:[\d,]*\.(?:\d{1,2}|\d{4,})|(?:0?|\d{4,}|[\d,]+,\d{3})\.\d+)(?:[eE][-+]?\d+)?"
 )
+GROUPED = r"[-+]?[1-9]\d{0,2}(?:\.\d{3})+"  # as 2.940, with points between thousands
 
 _CURRENCY = r"(?:US|R|[ACN]Z?)?[$€£¥₹₩₽₺]|USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|SEK|NOK|DKK|PLN|kr|zł"
 _DECORATED = re.compile(

@@ -104,7 +104,7 @@ def convert(x: np.ndarray, storage: str, preprocess: Preprocess, rank: int = 3) 
         # A row of fractions up to 1 has been divided already.
         is_divided = (x.max(axis=(1, 2, 3)) <= 1) & (x % 1).any(axis=(1, 2, 3))
         return x / np.where(is_divided, 1, scale).astype(np.float32)[:, None, None, None]
-    if scale == 255 or (storage == PIXEL_TABLE and preprocess.storage == DECLARED):
+    if storage == PIXEL_TABLE if preprocess.storage == DECLARED else scale == 255:
         # The model takes 0 to 1, so a sample of whole numbers beyond that is an 8-bit image.
         eight_bit = x.max(axis=(1, 2, 3)) > 1
         eight_bit[eight_bit] = _are_bytes(x[eight_bit])

@@ -32,7 +32,7 @@ def read_data(data: Any, recipe: Recipe, model: Model | None = None) -> Dataset:
 def prepare(dataset: Dataset, model: Model, recipe: Recipe, training: bool = False) -> Dataset:
     """The data as the model takes it. Settles the model's preprocessing, if it has none yet."""
     name, shape, own = dataset.source or "the data", model.graph.input_shape, dataset.preprocess
-    stored = model.preprocess or _declared(model)
+    stored = model.preprocess or _declared(model, recipe)
     if dataset.needs_training and not training:
         raise FtrainError(f"{name}: {dataset.needs_training}")
     if dataset.storage in scaling.FILES:
@@ -89,7 +89,9 @@ def unlabelled_shapes(inputs: Sequence[Any], recipe: Recipe) -> list[tuple[int, 
 
 def settle(model: Model, recipe: Recipe) -> Preprocess:
     """Give the model the preprocessing that it has without data, with the user's changes."""
-    model.use(found := (model.preprocess or _declared(model)).overridden(recipe.mean, recipe.std))
+    model.use(
+        found := (model.preprocess or _declared(model, recipe)).overridden(recipe.mean, recipe.std)
+    )
     return found
 
 
@@ -124,7 +126,7 @@ def _reading(recipe: Recipe, model: Model | None) -> Reading:
     if model is None:
         kind = "numbers" if recipe.loss == "squared" else "classes" if recipe.loss else ""
         return Reading(recipe.label, recipe.seed, kind, image_size=size)
-    stored = model.preprocess or _declared(model)
+    stored = model.preprocess or _declared(model, recipe)
     shape = _image_shape(model.graph.input_shape, stored.layout)
     if size and size != shape[1:]:
         raise FtrainError(
@@ -150,10 +152,14 @@ def _label_kind(model: Model) -> str:
     return "numbers" if is_single and model.loss_is_open else "classes"
 
 
-def _declared(model: Model) -> Preprocess:
+def _declared(model: Model, recipe: Recipe) -> Preprocess:
     """For a model that has none stored: it takes what it declares, and nothing is standardised."""
     order = model.declared_input.layout if model.declared_input else None
-    return Preprocess(layout=order, storage=scaling.DECLARED)
+    # A mean or a deviation in the range 0 to 1 says that an image's integers are 8-bit pixels.
+    given = [abs(value) for value in (*(recipe.mean or ()), *(recipe.std or ()))]
+    are_pixels = model.graph.input_shape[1] > 1 and 0 < max(given, default=0) < 1
+    scale = 255 if are_pixels else 1
+    return Preprocess(layout=order, storage=scaling.DECLARED, integer_scale=scale)
 
 
 def _decided(dataset: Dataset, model: Model, recipe: Recipe) -> Preprocess:

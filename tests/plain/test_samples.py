@@ -235,3 +235,10 @@ def test_a_module_that_flattens_gets_channels_last_as_they_are_given():
     module = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(90, 3))
     wanted = module(torch.tensor(x)).detach()
     np.testing.assert_allclose(ftrain.predict(module, x, **FLOAT).outputs, wanted, atol=1e-5)
+
+
+def test_a_file_takes_wide_integers_as_they_are_unless_the_options_are_for_pixels(tmp_path):
+    nodes = [helper.make_node("MaxPool", ["x"], ["y"], kernel_shape=[16, 16])]
+    path, x = onnx_file(tmp_path / "m.onnx", (1, 16, 16), nodes), PIXELS[:1].astype(np.int64)
+    for options in ({}, {"std": 1 / 255}):
+        assert ftrain.predict(path, x, **options, **FLOAT).outputs.item() == pytest.approx(x.max())
