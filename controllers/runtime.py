@@ -11,7 +11,7 @@ from ftrain.backends.base import Group, Outcome
 from ftrain.controllers.data import Minibatch
 from ftrain.controllers.module import ModuleController
 from ftrain.errors import FtrainError
-from ftrain.exponents import HEADROOM_BITS, FloatScaler, History, Scaler, Scaling
+from ftrain.exponents import FloatScaler, History, Scaler, Scaling
 from ftrain.losses import Loss
 from ftrain.lowering import Lowered
 from ftrain.optimisers import Gradient
@@ -60,11 +60,14 @@ class RuntimeController:
         self._scaler = scaler(lowered, self.parameters, self._backend.write)
         self.counters = counters or Counters()
 
-    def run_exactly(self, batch: Minibatch, history: History, spare: int = HEADROOM_BITS) -> Pass:
+    def run_exactly(self, batch: Minibatch, history: History, spare: int | None = None) -> Pass:
         """Replay until nothing overflows; with no history, until all have `spare` bits spare."""
         given = batch.place(self._backend, self.lowered)
-        tight = not history.tops
-        predicted = self._first_tops(given, batch.samples, spare) if tight else history.predict()
+        tight, words = not history.tops, self.lowered.program.words
+        spare = (words.spare_bits if words else 0) if spare is None else spare
+        predicted = (
+            self._first_tops(given, batch.samples, spare) if tight else history.predict(words)
+        )
         while True:
             attempt = self._attempt(given, predicted, batch.samples)
             corrections = self._scaler.corrections(attempt.scaling, attempt.tops, tight, spare)
@@ -122,7 +125,9 @@ class RuntimeController:
     def gradients(self, done: Pass, loss: Loss) -> dict[str, Gradient]:
         """The gradient of the minibatch's mean loss, for each trained parameter."""
         factor = loss.gradient_factor(self.lowered.output.size) / done.samples
-        return self.parameters.gradients(self._backend.read, done.scaling.exponents, factor)
+        return self.parameters.gradients(
+            self._backend.read, done.scaling.exponents, factor, done.samples
+        )
 
     def _attempt(self, given: Mapping[str, int], tops: Mapping[str, int], samples: int) -> Pass:
         scaling = self._scaler.scale(given, tops)

@@ -1,6 +1,7 @@
 """Every tensor's exponent: predicted before a step, and checked against the reports after it."""
 
 import math
+import statistics
 from collections import deque
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -17,7 +18,6 @@ from ftrain.rewrites import owner
 from ftrain.specs import Arguments, Array, Report, Tensor
 
 HISTORY_STEPS = 16
-HEADROOM_BITS = 1
 _LARGEST_TOP = 100
 _NONE = -math.inf
 
@@ -40,8 +40,14 @@ class History:
                 self.tops[name] = deque(maxlen=self._steps)
             self.tops[name].append(top)
 
-    def predict(self, spare: int = HEADROOM_BITS) -> dict[str, int]:
+    def largest(self, spare: int) -> dict[str, int]:
         return {name: max(tops) + spare for name, tops in self.tops.items()}
+
+    def predict(self, words: Format | None) -> dict[str, int]:
+        """For the next training step."""
+        if words and words.is_narrow:
+            return {name: statistics.median_high(tops) for name, tops in self.tops.items()}
+        return self.largest(words.spare_bits if words else 0)
 
 
 @dataclass
@@ -141,7 +147,7 @@ class Scaler:
         scaling: Scaling,
         tops: Mapping[str, int],
         tight: bool,
-        spare: int = HEADROOM_BITS,
+        spare: int,
         some: Sequence[specs.Spec] | None = None,
     ) -> dict[str, int]:
         """New predictions for a replay; none if the step stands.
@@ -149,7 +155,12 @@ class Scaler:
         Only overflows count, unless `tight` asks for every tensor to have just `spare` bits spare.
         """
         exponents, predicted = scaling.exponents, scaling.tops
-        reach = self.words.bits - 1 if tops else 0
+        if not tops:
+            return {}
+        # In training, narrow words let a peak of up to twice their range saturate.
+        reach = (
+            self.words.bits - 1 + (self.words.is_narrow and self._program.training and not tight)
+        )
         overflowed = {
             name
             for name, top in tops.items()

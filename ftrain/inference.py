@@ -11,7 +11,7 @@ from ftrain.balancing import channel_offsets
 from ftrain.controllers.data import DataController, Minibatch, ordered_batches
 from ftrain.controllers.module import ModuleController
 from ftrain.controllers.runtime import RuntimeController
-from ftrain.exponents import HEADROOM_BITS, History
+from ftrain.exponents import History
 from ftrain.graph import INPUT
 from ftrain.lowering import lower_inference
 from ftrain.model import Model
@@ -66,8 +66,9 @@ class Inference:
         runtime = self._loaded()
         for part in ordered_batches(len(x), min(CALIBRATION_BATCH, self._batch_size)):
             history.record(runtime.run_exactly(data.minibatch(x[part]), history).tops)
-        spare = HEADROOM_BITS if len(x) < _SAMPLES_THAT_SHOW_THE_RANGE else 0
-        model.tops = complete(runtime.lowered.ranged, {**history.predict(spare), INPUT: top})
+        few = len(x) < _SAMPLES_THAT_SHOW_THE_RANGE
+        spare = self._words.spare_bits if self._words and few else 0
+        model.tops = complete(runtime.lowered.ranged, {**history.largest(spare), INPUT: top})
 
     def outputs(self, x: np.ndarray) -> np.ndarray:
         """The model's outputs for raw samples, in float64, a row for each."""

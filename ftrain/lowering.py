@@ -45,6 +45,8 @@ class Lowered:
     sums: dict[str, Array] = field(default_factory=dict)
     # Trained biases that a batch norm subtracts again: their gradient is zero.
     cancelled: list[str] = field(default_factory=list)
+    # For narrow words, by such a layer's weight: the sums of its `dy`, and those of its `x`.
+    residues: dict[str, tuple[Array, specs.ConvWeightGradient]] = field(default_factory=dict)
     norms: dict[str, Normalisation] = field(default_factory=dict)
     # For each batch norm that inference folds, its settings and the layer that it took in.
     folded: dict[str, tuple[ops.BatchNorm, str]] = field(default_factory=dict)
@@ -132,7 +134,8 @@ class _Lowering:
         watched = (x for x, _ in lowered.steep.values())
         summing = (s for norm in lowered.norms.values() for s in (norm.statistics, norm.products))
         statistics = (handle for spec in summing if spec for handle in spec.outputs)
-        wanted = (lowered.output, *lowered.sums.values(), *statistics, *watched)
+        residues = (h for dy, x in lowered.residues.values() for h in (dy, *x.outputs))
+        wanted = (lowered.output, *lowered.sums.values(), *statistics, *residues, *watched)
         results = {h.name: h for h in reversed(wanted)}
         lowered.program = Program(
             specs=tuple(self.specs),
@@ -290,16 +293,19 @@ class _Lowering:
         conv = self.forward_specs[layer.name]
         assert isinstance(conv, specs.Conv)
         weight_sums = self._sums(f"{conv.weight.name}:sums", conv.weight.shape, dy, factors=2)
-        bias_sums = None
+        bias_sums = self._sums(f"{owner(layer.name)}.bias:sums", dy.shape[:1], dy, factors=1)
         reader = self.readers.get(layer.name)
-        if conv.bias and reader and self._cancels_bias(reader, conv.out):
+        cancels = bool(reader and self._cancels_bias(reader, conv.out))
+        if cancels and conv.bias and conv.bias.name in self.trained:
             # Rounding would leave a trace of a gradient, which Adam takes as far as a real one.
-            self.lowered.cancelled += [conv.bias.name] if conv.bias.name in self.trained else []
-        elif conv.bias:
-            bias_sums = self._sums(f"{conv.bias.name}:sums", conv.bias.shape, dy, factors=1)
+            self.lowered.cancelled.append(conv.bias.name)
+        if cancels and self.words and self.words.is_narrow and conv.weight.name in self.trained:
+            inputs = self._channel_sums(f"{layer.name}:input-sums", conv.x, conv.x)
+            self.lowered.residues[conv.weight.name] = (bias_sums, inputs)
+        has_sums = conv.weight.name in self.lowered.residues or (conv.bias and not cancels)
         name = f"{layer.name}:weight-gradient"
         spec = specs.ConvWeightGradient(
-            name, weight_sums, bias_sums, conv.x, dy, conv.window, conv.groups
+            name, weight_sums, bias_sums if has_sums else None, conv.x, dy, conv.window, conv.groups
         )
         self.specs.append(spec)
         self._keep_sums(conv, spec)
@@ -319,8 +325,9 @@ class _Lowering:
                 self.barriers.add(name)
 
     def _keep_sums(self, conv: specs.Conv, gradient: specs.ConvWeightGradient) -> None:
+        cancelled = self.lowered.cancelled[-1:]
         for array, sums in ((conv.weight, gradient.weight_sums), (conv.bias, gradient.bias_sums)):
-            if array and sums and array.name in self.trained:
+            if array and sums and array.name in self.trained and array.name not in cancelled:
                 self.lowered.sums[array.name] = sums
 
     def _sums(self, name: str, shape: tuple[int, ...], dy: Tensor, factors: int) -> Array:

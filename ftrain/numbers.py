@@ -12,7 +12,7 @@ import numpy as np
 from ftrain.errors import FtrainError
 
 MIN_BITS, MAX_BITS, DEFAULT_BITS = 8, 16, 12
-MAX_INDEX_BITS = 12
+MAX_INDEX_BITS, MAX_NARROW_BITS = 12, 10
 # Softmax: exp(0) in its table, and the fraction bits of its quotient.
 SOFTMAX_ONE = 32767
 SOFTMAX_FRACTION_BITS = 20
@@ -37,6 +37,16 @@ class Format:
     def bias_bits(self) -> int:
         """A bias has at most this many bits besides its sign: eight products' worth, in int32."""
         return min(2 * self.bits + 1, 31)
+
+    @property
+    def is_narrow(self) -> bool:
+        """Whether bits are too few to keep one spare. Then a tensor's rare peaks may saturate."""
+        return self.bits <= MAX_NARROW_BITS
+
+    @property
+    def spare_bits(self) -> int:
+        """What a range leaves free above the largest value that was seen."""
+        return 0 if self.is_narrow else 1
 
     @property
     def index_bits(self) -> int:

@@ -111,7 +111,11 @@ class DeviceParameters:
         return self._backward_factors(norm, read, exponents)
 
     def gradients(
-        self, read: Callable[[Array], np.ndarray], exponents: Mapping[str, int], factor: float
+        self,
+        read: Callable[[Array], np.ndarray],
+        exponents: Mapping[str, int],
+        factor: float,
+        samples: int,
     ) -> dict[str, Gradient]:
         """Of each trained parameter. `factor` turns the device's sums into the loss's gradient."""
         found = {name: Gradient(zeros, 0.0) for name, zeros in self._zeros.items()}
@@ -120,7 +124,9 @@ class DeviceParameters:
             layer, _, role = name.rpartition(".")
             if norm := self._lowered.norms.get(layer):
                 sums, unit = self._norm_gradient(norm, role, read, exponents), 1.0
-            elif name in self._scaled:
+            if name in self._lowered.residues:
+                sums = self._without_residue(name, sums, read, samples)
+            if name in self._scaled:
                 scale, scaled = self._scaled[name]
                 sums = np.multiply(sums, scale, out=scaled, dtype=np.float32, casting="unsafe")
             found[name] = Gradient(sums, factor * unit)
@@ -218,6 +224,22 @@ class DeviceParameters:
         assert spec.bias
         self._factors.replace(spec.weight.name, weight)
         self._factors.replace(spec.bias.name, np.broadcast_to(bias, spec.bias.shape))
+
+    def _without_residue(
+        self, name: str, sums: np.ndarray, read: Callable[[Array], np.ndarray], samples: int
+    ) -> np.ndarray:
+        """The gradient that leaves a batch norm sums to zero, but narrow words round it off that.
+
+        What is left meets the mean of the layer's input, and would swamp the weight's gradient.
+        """
+        residue, inputs = self._lowered.residues[name]
+        assert inputs.bias_sums
+        channels = inputs.x.shape[0]
+        means = read(inputs.bias_sums).reshape(-1, 1, sums.shape[1]) / (
+            samples * inputs.x.size / channels
+        )
+        excess = read(residue).reshape(len(means), -1, 1) * means
+        return (sums - excess.reshape(*sums.shape[:2], 1, 1)).astype(np.float32)
 
     def _norm_gradient(
         self,

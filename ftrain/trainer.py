@@ -109,7 +109,10 @@ class Trainer:
             return self._latest[1]
         weights, offsets = dict(self._weights.values), self._offsets
         model = dataclasses.replace(self.run.model, weights=weights, offsets=offsets)
-        tops = {**self._history.predict(), INPUT: self._data.top}
+        tops = {
+            **self._history.largest(self.words.spare_bits if self.words else 0),
+            INPUT: self._data.top,
+        }
         needed = lower_inference(model.graph, self.words, 1, offsets).ranged
         model.tops = complete(needed, tops) if self.run.steps else {INPUT: self._data.top}
         if self.lowered.norms and self.words and self.run.steps:

@@ -62,11 +62,11 @@ def test_a_prediction_is_the_largest_recent_top_and_one_bit():
     history = History()
     for top in [9] + [3] * (HISTORY_STEPS - 1):
         history.record({"x": top})
-    assert history.predict() == {"x": 10}
+    assert history.predict(WORDS) == {"x": 10}
     history.record({})  # an all-zero tensor reports no top, and keeps its exponent
-    assert history.predict() == {"x": 10}
+    assert history.predict(WORDS) == {"x": 10}
     history.record({"x": 2})
-    assert history.predict() == {"x": 4}
+    assert history.predict(WORDS) == {"x": 4}
 
 
 def test_the_first_step_runs_each_module_a_few_times_however_deep_the_network(monkeypatch):
