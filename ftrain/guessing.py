@@ -9,10 +9,11 @@ from ftrain.model import Model
 from ftrain.run import Run
 from ftrain.scoring import Evaluation
 
-_DEVIATIONS = 2.5  # by which a score must beat chance
+_DEVIATIONS = 2  # by which a score must beat chance
 _LEAST_R2 = 0.02
 _FEW_STEPS = 100
 _RECENT_SAMPLES = 2048
+_MOST_TARGETS = 1 << 21
 # Training losses, as shares of the best constant answer's.
 _FITTED, _UNMOVED, _BLOWN_UP = 0.8, 0.97, 3
 
@@ -61,7 +62,10 @@ def _beats(score: float, chance: float, variance: float) -> bool:
 
 def _loss_of_guessing(model: Model, labels: np.ndarray) -> float:
     """The loss of the best answer that ignores the input."""
-    targets = model.targets(labels[:: -(-len(labels) // _RECENT_SAMPLES) | 1])
+    if model.graph.loss == "softmax" and labels.dtype.kind != "f":
+        return _entropy(np.bincount(labels) / len(labels))
+    count = min(_RECENT_SAMPLES, max(_MOST_TARGETS // model.graph.output_count, 2))
+    targets = model.targets(labels[:: -(-len(labels) // count) | 1])
     if model.graph.loss == "squared":
         return float(targets.var(axis=0).mean())
     shares = targets.mean(axis=0)

@@ -92,8 +92,10 @@ class Recipe(_Checked):
         "learning rate; with it, nothing is added that is not asked for "
         "(default: follows the network and the batch)"
     )
-    head_lr: float | None = _amount("the last layer's rate (default: the same; more to fine-tune)")
-    momentum: float | None = _fraction(None, "of sgd; adam's first beta (default: 0.9)")
+    head_lr: float | None = _amount("the last layer's rate (default: the same, or more)")
+    momentum: float | None = _fraction(
+        None, "of sgd; adam's first beta (default: 0.9; less with batch norm)"
+    )
     weight_decay: float | None = _amount(
         "decoupled for adamw, else an L2 penalty (default: 0; some with adamw's default rate)"
     )

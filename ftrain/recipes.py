@@ -7,9 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from ftrain import noise, ops, seeds
+from ftrain import ops
 from ftrain.datasets.dataset import Split
-from ftrain.datasets.preprocess import Preprocess
 from ftrain.finetuning import frozen_parameters
 from ftrain.model import Model
 from ftrain.options import Recipe
@@ -21,7 +20,8 @@ CHOSEN = ("epochs", "optimizer", "lr", "momentum", "weight_decay", *FORMAT_1)
 
 _EPOCHS, _FEWEST_STEPS = 10, 600
 _MOMENTUM = 0.9
-_WARMUP_SHARE = 0.2
+_NORMALISED_BETA = 0.6  # at the high rates that batch norm allows, more momentum overshoots
+_WARMUP_SHARE = 0.3
 _USUAL_BATCH = 64
 # A larger minibatch raises the rate by at most this, and by nothing in a run of few steps.
 _MOST_GROWTH, _FEW_STEPS = 2, 100
@@ -30,15 +30,13 @@ _MOST_GROWTH, _FEW_STEPS = 2, 100
 _ADAM_RATE = 0.06  # over the root of the largest fan-in
 _LOWEST_ADAM_RATE, _HIGHEST_ADAM_RATE = 0.001, 0.03
 # Trained weights may move by this share of their size, with batch statistics and without.
-_TUNING_SHARES = {True: 0.03, False: 0.01}
-_NORMALISED_GAIN = _NEW_HEAD_GAIN = 4
+_TUNING_SHARES = {True: 0.015, False: 0.005}
+_NORMALISED_GAIN, _NEW_HEAD_GAIN = 2.5, 4
 # By whether the network is trained, and whether it takes batch statistics.
 _SGD_RATES = {(False, False): 0.05, (False, True): 0.1, (True, False): 0.005, (True, True): 0.02}
 _SGD_CLIP = 1.0
 
 _WEIGHT_DECAY = 0.05
-_NOISE_DECAY, _MOST_NOISE_DECAY = 40, 0.04  # times the rate: for one sample of pure noise; at most
-_WIDE = 128  # units
 
 # Random weights pass for trained ones with a probability below exp(-this).
 _SURPRISE = 16
@@ -48,7 +46,7 @@ _MOST_ROWS, _MOST_COLUMNS = 256, 4096
 def completed(recipe: Recipe, model: Model, training: Split, steps: int | None) -> Recipe:
     """The recipe with every choice made. `model` has only the weights that it brought."""
     by_hand = recipe.lr is not None or recipe.momentum is not None
-    recipe = _filled(recipe, optimizer="sgd" if by_hand else "adamw", momentum=_MOMENTUM)
+    recipe = _filled(recipe, optimizer="sgd" if by_hand else "adamw")
     samples = len(training)
     batch, per_epoch = min(recipe.batch_size, samples), -(-samples // recipe.batch_size)
     scale = math.sqrt(batch / _USUAL_BATCH)
@@ -59,58 +57,46 @@ def completed(recipe: Recipe, model: Model, training: Split, steps: int | None) 
     if recipe.lr is None:
         length = epochs * per_epoch
         growth = min(scale, _MOST_GROWTH, max(math.sqrt(length / _FEW_STEPS), 1))
-        rate, head_rate = (r and _rounded(r * growth) for r in _rates(recipe, model))
-        recipe = _filled(recipe, lr=rate, head_lr=head_rate, warmup=int(_WARMUP_SHARE * length))
+        normalised = _takes_statistics(recipe, model)
+        rate, head = (_rounded(r * growth) for r in _rates(recipe.optimizer, model, normalised))
+        recipe = _filled(recipe, lr=rate, warmup=int(_WARMUP_SHARE * length))
+        recipe = _filled(recipe, head_lr=None if head == rate else head)
         if recipe.optimizer == "sgd":
             recipe = _filled(recipe, clip=_SGD_CLIP)
-        if recipe.optimizer == "adamw" and recipe.weight_decay is None:
-            noisy = _decay_for_noise(model, training)
-            decay = max(_WEIGHT_DECAY, noisy * min(scale, 1) ** 2 / (rate or 1))
-            recipe = _filled(recipe, weight_decay=_rounded(decay), weight_decay_on="weights")
-    return _filled(
-        recipe, epochs=epochs, weight_decay=0.0, weight_decay_on="all", warmup=0, clip=0.0
-    )
+        elif normalised:
+            recipe = _filled(recipe, momentum=_NORMALISED_BETA)
+        if recipe.optimizer == "adamw":
+            recipe = _filled(recipe, weight_decay=_WEIGHT_DECAY, weight_decay_on="weights")
+    return _filled(recipe, epochs=epochs, momentum=_MOMENTUM, weight_decay=0.0, **FORMAT_1)
 
 
-def _rates(recipe: Recipe, model: Model) -> tuple[float, float | None]:
-    """The rate at the usual batch, and the last layer's if that differs."""
-    shapes = {name: model.graph.parameters[name] for name in _weight_names(model)}
-    fan_ins = [math.prod(shape[1:]) for shape in shapes.values()] or [1]
-    frozen = frozen_parameters(model.graph, recipe)
-    norms = sum(name.endswith(".running_mean") for name in model.graph.parameters.keys() - frozen)
-    normalised, trained = 2 * norms >= max(len(shapes) - 1, 1), is_trained(model)
-    if recipe.optimizer == "sgd":
-        return _SGD_RATES[trained, normalised], _SGD_RATES[False, False] if trained else None
+def _takes_statistics(recipe: Recipe, model: Model) -> bool:
+    """Whether a batch norm that trains follows at least half of the hidden layers."""
+    trained = model.graph.parameters.keys() - frozen_parameters(model.graph, recipe)
+    norms = sum(name.endswith(".running_mean") for name in trained)
+    return 2 * norms >= max(len(_weight_names(model)) - 1, 1)
+
+
+def _rates(optimizer: str | None, model: Model, normalised: bool) -> tuple[float, float]:
+    """The rate at the usual batch, and the last layer's."""
+    names, trained = _weight_names(model), is_trained(model)
+    if optimizer == "sgd":
+        return _SGD_RATES[trained, normalised], _SGD_RATES[False, normalised]
+    fan_ins = [math.prod(model.graph.parameters[name][1:]) for name in names] or [1]
     rate = _adam_rate(max(fan_ins), _NORMALISED_GAIN if normalised else 1)
-    *body, head = [model.weights.get(name) for name in shapes] or [None]
+    new_head_rate = _adam_rate(fan_ins[-1], _NEW_HEAD_GAIN)
+    *body, head = [model.weights.get(name) for name in names] or [None]
     sizes = [float(np.median(abs(w[w != 0]))) for w in body if w is not None and w.any()]
     if not (trained and sizes):
-        return rate, None
+        # Batch norm holds the features' size, so the last layer must make the outputs grow.
+        return rate, new_head_rate if normalised else rate
     rate = min(rate / 2, _TUNING_SHARES[normalised] * statistics.median(sizes))
     is_new = head is None or not (model.bits or _is_correlated(head))
-    return rate, max(rate, _adam_rate(fan_ins[-1], _NEW_HEAD_GAIN if is_new else 0.5))
+    return rate, max(rate, new_head_rate if is_new else _adam_rate(fan_ins[-1], 0.5))
 
 
 def _adam_rate(fan_in: int, gain: float) -> float:
     return min(gain * max(_ADAM_RATE / math.sqrt(fan_in), _LOWEST_ADAM_RATE), _HIGHEST_ADAM_RATE)
-
-
-def _decay_for_noise(model: Model, training: Split) -> float:
-    """The share that each step takes off the weights, lest a wide network memorise a noisy table.
-
-    As in ridge regression, it grows with the noise and falls with the number of samples.
-    A narrow or deep network would not survive as much.
-    """
-    graph = model.graph
-    hidden = [graph.parameters[name][0] for name in _weight_names(model)[:-1]]
-    if graph.input_shape[1:] != (1, 1) or not hidden or is_trained(model):
-        return 0
-    order = seeds.generator(0, "noise").permutation(len(training))
-    some = training.take(order[: noise.MOST_SAMPLES])
-    x = (model.preprocess or Preprocess()).apply(some.x).reshape(len(some), -1)
-    share = noise.unexplained_share(x, model.targets(some.y))
-    capacity = min(min(hidden) / _WIDE, 1) * min(2 / len(hidden), 1)
-    return capacity * min(_NOISE_DECAY * share**1.5 / len(training), _MOST_NOISE_DECAY)
 
 
 def _weight_names(model: Model) -> list[str]:
