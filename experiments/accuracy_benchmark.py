@@ -29,7 +29,7 @@ from ftrain.zoo import ZOO
 
 @dataclass(frozen=True)
 class Case:
-    network: Callable[[], torch.nn.Module]
+    network: Callable[[], torch.nn.Module]  # unused where there is a zoo name and no recipe
     data: str
     epochs: int
     recipes: dict[str, torch_recipes.Recipe]  # PyTorch's
@@ -42,7 +42,11 @@ def _fine_tuning(name: str) -> Case:
         partial(torch_networks.pretrained, name, num_classes=5),
         "five-classes",
         5,
-        {"SGD 0.03": one_cycle_sgd(0.03), "AdamW 0.001": one_cycle_adamw(0.001)},
+        {
+            "SGD 0.03": one_cycle_sgd(0.03),
+            "AdamW 0.001": one_cycle_adamw(0.001),
+            "AdamW 0.003": one_cycle_adamw(0.003),
+        },
         options={"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)},
     )
 
@@ -60,11 +64,12 @@ CASES = {
     "resnet8-full": Case(
         torch_networks.resnet8, "cifar", 10, _FOR_BATCH_NORM, "resnet8", {"augment": True}
     ),
+    "lenet5": Case(torch.nn.Identity, "mnist", 3, {}, "lenet5"),
     "resnet18": _fine_tuning("resnet18.a1_in1k"),
     "mobilenetv2": _fine_tuning("mobilenetv2_100.ra_in1k"),
 }
 
-BATCH_SIZES = {1: 1, 4: 1, 64: 4, 1024: 20}  # with the epochs of each
+BATCH_SIZES = {1: 2, 4: 2, 64: 4, 1024: 20}  # with the epochs of each
 
 
 def run_pytorch(arguments: argparse.Namespace) -> None:
