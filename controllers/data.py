@@ -9,13 +9,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ftrain import ops, seeds
 from ftrain.backends.base import Backend
-from ftrain.graph import INPUT
-from ftrain.lowering import Lowered
-from ftrain.model import Model
+from ftrain.ir import ops
+from ftrain.ir.graph import INPUT
+from ftrain.ir.lowering import Lowered
+from ftrain.ir.specs import Tensor
+from ftrain.models.model import Model
 from ftrain.numbers import Format, peak
-from ftrain.specs import Tensor
+from ftrain.utilities import seeds
 
 # Passes over this many stay in the CPU's cache.
 _CACHED_VALUES = 1 << 16
@@ -71,18 +72,22 @@ class Minibatch:
 
 
 class DataController:
-    """Turns a model's raw samples into minibatches of words that lie below `2**top`.
+    """Turns a model's raw samples into minibatches of words that lie below `2**range_exponent`.
 
     `offsets` is what each channel adds to that exponent.
     """
 
     def __init__(
-        self, model: Model, words: Format | None, top: int = 0, offsets: Sequence[int] = (0,)
+        self,
+        model: Model,
+        words: Format | None,
+        range_exponent: int = 0,
+        offsets: Sequence[int] = (0,),
     ) -> None:
         assert model.preprocess
         self._preprocess = model.preprocess
         self._words = words
-        self.top = top
+        self.range_exponent = range_exponent
         # What takes each channel from its preprocessed value to the value that is rounded.
         self.scale, self.shift = np.ldexp(1.0, -np.array(offsets)), np.zeros(1)
         for layer in model.graph.layers:
@@ -94,7 +99,7 @@ class DataController:
     @classmethod
     def stored(cls, model: Model, words: Format | None) -> "DataController":
         """By the input's range that the model has stored."""
-        return cls(model, words, model.tops[INPUT], model.offsets.get(INPUT, (0,)))
+        return cls(model, words, model.ranges[INPUT], model.offsets.get(INPUT, (0,)))
 
     def values(self, x: np.ndarray) -> np.ndarray:
         """The samples as they are just before they are rounded."""
@@ -106,7 +111,7 @@ class DataController:
     def minibatch(self, x: np.ndarray, targets: np.ndarray | None = None) -> Minibatch:
         if not self._words:
             return Minibatch(self.values(x), 0, targets)
-        words, exponent = np.empty(x.shape, np.int16), self.top - (self._words.bits - 1)
+        words, exponent = np.empty(x.shape, np.int16), self.range_exponent - (self._words.bits - 1)
         for part in _cached_parts(x):
             words[part] = self._words.quantise(self.values(x[part]), exponent)
         return Minibatch(words, exponent, targets)
@@ -120,7 +125,7 @@ class DataController:
 
     def saturations(self, x: np.ndarray) -> int:
         """How many of the values in `x` are clipped on their way in."""
-        count, reach = self._preprocess.clipped(x), 2.0**self.top
+        count, reach = self._preprocess.clipped(x), 2.0**self.range_exponent
         if self._words:
             for part, peaks in zip(_cached_parts(x), self.peaks(x), strict=True):
                 beyond = x[part][peaks.max(axis=1) >= reach]

@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ftrain.backends.base import Backend, Group, Module, Outcome
-from ftrain.specs import Arguments, Program, Spec
+from ftrain.backends.base import Backend, Group, Outcome
+from ftrain.ir.fusion import Module
+from ftrain.ir.specs import Arguments, Program, Spec
 
 # The host's work at the barrier of this name. It gives the arguments for the specs after it.
 Host = Callable[[str], Mapping[str, Arguments]]

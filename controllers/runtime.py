@@ -11,13 +11,13 @@ from ftrain.backends.base import Group, Outcome
 from ftrain.controllers.data import Minibatch
 from ftrain.controllers.module import ModuleController
 from ftrain.errors import FtrainError
-from ftrain.exponents import FloatScaler, History, Scaler, Scaling
-from ftrain.losses import Loss
-from ftrain.lowering import Lowered
-from ftrain.optimisers import Gradient
-from ftrain.parameters import DeviceParameters, Offsets
-from ftrain.specs import Arguments, Array, Conv
-from ftrain.weights import MasterWeights
+from ftrain.ir.losses import Loss
+from ftrain.ir.lowering import Lowered
+from ftrain.ir.specs import Arguments, Array, Conv
+from ftrain.quant.exponents import FloatScaler, History, Scaler, Scaling
+from ftrain.quant.master_weights import MasterWeights
+from ftrain.quant.optimisers import Gradient
+from ftrain.quant.parameters import DeviceParameters, Offsets
 
 
 class Pass(NamedTuple):
@@ -26,7 +26,7 @@ class Pass(NamedTuple):
     scaling: Scaling
     outcome: Outcome
     samples: int
-    tops: dict[str, int]  # as observed; record them once the step counts
+    ranges: dict[str, int]  # as observed; record them once the step counts
 
 
 @dataclass
@@ -63,14 +63,14 @@ class RuntimeController:
     def run_exactly(self, batch: Minibatch, history: History, spare: int | None = None) -> Pass:
         """Replay until nothing overflows; with no history, until all have `spare` bits spare."""
         given = batch.place(self._backend, self.lowered)
-        tight, words = not history.tops, self.lowered.program.words
+        tight, words = not history.ranges, self.lowered.program.words
         spare = (words.spare_bits if words else 0) if spare is None else spare
         predicted = (
-            self._first_tops(given, batch.samples, spare) if tight else history.predict(words)
+            self._first_ranges(given, batch.samples, spare) if tight else history.predict(words)
         )
         while True:
             attempt = self._attempt(given, predicted, batch.samples)
-            corrections = self._scaler.corrections(attempt.scaling, attempt.tops, tight, spare)
+            corrections = self._scaler.corrections(attempt.scaling, attempt.ranges, tight, spare)
             if not _corrected(predicted, corrections):
                 break
             self.counters.replays += not tight
@@ -78,7 +78,7 @@ class RuntimeController:
             self.counters.cycles.update(attempt.outcome.cycles)
         return attempt
 
-    def _first_tops(self, given: Mapping[str, int], samples: int, spare: int) -> dict[str, int]:
+    def _first_ranges(self, given: Mapping[str, int], samples: int, spare: int) -> dict[str, int]:
         """Settle one module after another, so that depth costs no replays of the whole."""
         scaling, scaler, barriers = (
             Scaling(dict(given), {}),
@@ -91,18 +91,20 @@ class RuntimeController:
             while True:
                 scaler.advance(scaling, module.specs)
                 reports = self._modules.run_alone(module, scaling.arguments, samples).reports
-                seen = scaler.observed_tops(scaling, reports, self._backend.read)
+                seen = scaler.observed_ranges(scaling, reports, self._backend.read)
                 corrections = scaler.corrections(scaling, seen, True, spare, module.specs)
-                if not _corrected(scaling.tops, corrections):
+                if not _corrected(scaling.ranges, corrections):
                     break
-            scaling.tops.update((name, seen[name] + spare) for name in reports.keys() & seen.keys())
+            scaling.ranges.update(
+                (name, seen[name] + spare) for name in reports.keys() & seen.keys()
+            )
             if (last := module.specs[-1].name) in barriers:
                 self.parameters.at_barrier(last, self._read_sums, scaling.exponents, samples)
-        return scaling.tops
+        return scaling.ranges
 
-    def run_saturating(self, batch: Minibatch, tops: Mapping[str, int]) -> Pass:
+    def run_saturating(self, batch: Minibatch, ranges: Mapping[str, int]) -> Pass:
         """Run once at stored exponents, so that no sample's result depends on another's."""
-        return self._attempt(batch.place(self._backend, self.lowered), tops, batch.samples)
+        return self._attempt(batch.place(self._backend, self.lowered), ranges, batch.samples)
 
     def outputs(self, done: Pass) -> np.ndarray:
         """The model's outputs in float64, a row for each sample."""
@@ -115,11 +117,11 @@ class RuntimeController:
         """The values that an inference pass clipped, other than where that changes nothing."""
         reports, harmless = done.outcome.reports, self.lowered.ceilings
         tables = (f"{layer}:values" for layer in self.lowered.steep)
-        predicted = done.scaling.tops
+        predicted = done.scaling.ranges
         return sum(r.saturations for name, r in reports.items() if name not in harmless) + sum(
-            done.tops[name] > predicted[name]
+            done.ranges[name] > predicted[name]
             for name in tables
-            if name in done.tops.keys() & predicted
+            if name in done.ranges.keys() & predicted
         )
 
     def gradients(self, done: Pass, loss: Loss) -> dict[str, Gradient]:
@@ -129,8 +131,8 @@ class RuntimeController:
             self._backend.read, done.scaling.exponents, factor, done.samples
         )
 
-    def _attempt(self, given: Mapping[str, int], tops: Mapping[str, int], samples: int) -> Pass:
-        scaling = self._scaler.scale(given, tops)
+    def _attempt(self, given: Mapping[str, int], ranges: Mapping[str, int], samples: int) -> Pass:
+        scaling = self._scaler.scale(given, ranges)
 
         def at_barrier(name: str) -> Mapping[str, Arguments]:
             nonlocal scaling
@@ -139,7 +141,7 @@ class RuntimeController:
             return scaling.arguments
 
         outcome = self._modules.run(scaling.arguments, samples, at_barrier)
-        observed = self._scaler.observed_tops(scaling, outcome.reports, self._backend.read)
+        observed = self._scaler.observed_ranges(scaling, outcome.reports, self._backend.read)
         return Pass(scaling, outcome, samples, observed)
 
     def _read_sums(self, sums: Array) -> np.ndarray:

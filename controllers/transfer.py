@@ -14,11 +14,11 @@ from typing import Any
 import numpy as np
 
 from ftrain.controllers.module import Stage
-from ftrain.specs import Array, Handle, Program, Spec, Tensor
+from ftrain.ir.specs import Array, Handle, Program, Spec, Tensor
 
 
 @dataclass(frozen=True)
-class Piece:
+class Partition:
     """A stage as its device sees it. Stages share no tensor, even on one device."""
 
     device: int
@@ -33,7 +33,7 @@ class Piece:
         return received, [(handle.name, microbatch) for handle in self.sends]
 
 
-def cut(program: Program, stages: Sequence[Stage]) -> list[Piece]:
+def cut(program: Program, stages: Sequence[Stage]) -> list[Partition]:
     """What each stage runs, and what crosses its device's link for each microbatch.
 
     A barrier cuts a stage in two, as every microbatch must reach it before any goes on.
@@ -56,7 +56,7 @@ def cut(program: Program, stages: Sequence[Stage]) -> list[Piece]:
             if name in results or any(spec.name not in names for spec in program.readers[name])
         )
         own = tuple(_reading_copies(spec, receives) for spec in specs)
-        pieces.append(Piece(device, segment, own, receives, sends))
+        pieces.append(Partition(device, segment, own, receives, sends))
         segment += specs[-1].name in program.barriers
     return pieces
 
@@ -76,7 +76,7 @@ def _reading_copies(spec: Spec, copies: dict[str, Tensor]) -> Spec:
 class Exchange:
     """The host's memory for what is on its way during one step. Any thread may use it."""
 
-    def __init__(self, pieces: Sequence[Piece], results: Sequence[Handle]) -> None:
+    def __init__(self, pieces: Sequence[Partition], results: Sequence[Handle]) -> None:
         self._takers = Counter(name for piece in pieces for name in piece.receives)
         self._takers.update(handle.name for handle in results)
         self._waiting: dict[tuple[str, int], list[np.ndarray]] = {}

@@ -8,10 +8,10 @@ from functools import cached_property
 
 import numpy as np
 
-from ftrain import seeds
 from ftrain.datasets.preprocess import Column, Preprocess
 from ftrain.errors import FtrainError
-from ftrain.window import Shape
+from ftrain.ir.window import Shape
+from ftrain.utilities import seeds
 
 MAX_BYTES = 16 << 30
 TEST_SHARE = 0.2

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ftrain.errors import FtrainError
-from ftrain.folders import cache_folder
+from ftrain.utilities.folders import cache_folder
 
 log = logging.getLogger(__name__)
 

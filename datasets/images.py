@@ -15,7 +15,8 @@ from ftrain.datasets.dataset import Dataset, Reading, Split, check_size
 from ftrain.datasets.pixels import Picture
 from ftrain.datasets.unreadable import naming
 from ftrain.errors import FtrainError
-from ftrain.window import Shape
+from ftrain.ir.window import Shape
+from ftrain.numbers import ceil_div
 
 # Where the model leaves the size open, photographs are scaled down to this.
 _LONGEST_SIDE = 128
@@ -143,7 +144,7 @@ def _natural_order(name: str) -> list[str | int]:
 def _usual_size(images: Files) -> tuple[int, int]:
     listed = sorted(images)
     sizes: Counter[tuple[int, int]] = Counter()
-    for name in listed[:: -(-len(listed) // _SIZES_SAMPLED)]:
+    for name in listed[:: ceil_div(len(listed), _SIZES_SAMPLED)]:
         with naming(name):
             sizes[Picture(images[name]).size] += 1
     rows, columns = sizes.most_common(1)[0][0]

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ftrain.window import Shape
+from ftrain.ir.window import Shape
 
 _MOST_COLOURS = 4
 _SMALLEST_SIDE = 8  # of a square image that is given as a row

@@ -9,7 +9,7 @@ from PIL import Image, ImageOps
 from ftrain.datasets import layout, scaling
 from ftrain.datasets.dataset import check_size
 from ftrain.errors import FtrainError
-from ftrain.window import Shape
+from ftrain.ir.window import Shape
 
 _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "WEBP", "TIFF", "PPM")
 _MODES = {1: "L", 3: "RGB"}

@@ -11,6 +11,7 @@ import numpy as np
 from ftrain.datasets import layout, statistics
 from ftrain.datasets.preprocess import Preprocess
 from ftrain.errors import FtrainError
+from ftrain.numbers import ceil_div
 
 # How samples are stored. The readers keep the numbers as they find them.
 UINT8, INTEGERS, FLOATS = "uint8", "integers", "floats"
@@ -47,7 +48,7 @@ def decide(x: np.ndarray, storage: str, given: Preprocess, keeps_arrays: bool) -
         if high >= _DARKEST_8_BIT or (asked and not is_table):
             return dataclasses.replace(found, integer_scale=255)
     if low >= 0 and high <= 1 and not (is_table and not is_image):
-        are_levels = is_image and not whole and bool((x[:: -(-len(x) // 100)] % 1).any())
+        are_levels = is_image and not whole and bool((x[:: ceil_div(len(x), 100)] % 1).any())
         if are_levels:
             found = Preprocess(storage=FLOATS if is_table else storage, integer_scale=255)
     else:

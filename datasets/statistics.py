@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from ftrain.datasets.preprocess import Preprocess
+from ftrain.numbers import ceil_div
 
 # Values are outliers if a gap parts them from the rest that is so many times the rest's range.
 _GAP = 4
@@ -16,7 +17,7 @@ _PIXELS_SAMPLED = 1 << 17
 def standardising(x: np.ndarray) -> Preprocess:
     """Give each channel of these samples a mean of 0 and a deviation of 1, and clip outliers."""
     if x[0, 0].size > 1:
-        x = x[:: -(-x[:, 0].size // _PIXELS_SAMPLED)]
+        x = x[:: ceil_div(x[:, 0].size, _PIXELS_SAMPLED)]
     means, deviations, clips = [], [], []
     for channel in range(x.shape[1]):
         values = x[:, channel].ravel().astype(np.float64)

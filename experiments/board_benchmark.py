@@ -13,9 +13,9 @@ import numpy as np
 
 import ftrain
 from ftrain import planning, synthesis
-from ftrain.boards import ethernet
-from ftrain.boards.ethernet import EthernetBoard
-from ftrain.boards.soc.simulation import SimulatedBoard, faulty_network
+from ftrain.backends.board import ethernet
+from ftrain.backends.board.ethernet import EthernetBoard
+from ftrain.synthesis.soc.simulation import SimulatedBoard, faulty_network
 
 BULK_BYTES = 1 << 20
 

@@ -15,7 +15,7 @@ import time
 import ftrain
 from experiments.plan_benchmark import run_once
 from ftrain.backends import open_backend
-from ftrain.lowering import lower_training
+from ftrain.ir.lowering import lower_training
 from ftrain.numbers import Format
 from ftrain.options import Hardware
 

@@ -71,7 +71,7 @@ def _stopped(command: list[str], number: signal.Signals, seconds: float) -> bool
 
 
 def _state(run: Run) -> list[object]:
-    return [run.weights, run.model.tops, vars(run.progress), run.history, run.test_accuracy]
+    return [run.weights, run.model.ranges, vars(run.progress), run.history, run.test_accuracy]
 
 
 def main() -> None:

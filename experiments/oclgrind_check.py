@@ -13,10 +13,10 @@ def run_kernels() -> None:
     from ftrain.backends.emu import probe
     from ftrain.backends.emu.backend import EmuBackend
     from ftrain.backends.emu.isa import ISAS
-    from ftrain.lowering import lower_inference, lower_training
+    from ftrain.ir.lowering import lower_inference, lower_training
     from ftrain.numbers import Format
-    from tests.extremes import assert_equals_ref
-    from tests.networks import KINDS, random_graph
+    from tests.helpers.extremes import assert_equals_ref
+    from tests.helpers.networks import KINDS, random_graph
 
     (device,) = (device for device in probe.visible_devices() if "Oclgrind" in device.name)
     backend = EmuBackend(device, ISAS["portable"])

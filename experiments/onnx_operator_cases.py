@@ -22,8 +22,8 @@ from onnx.backend.test.case import node as node_cases
 from onnx.backend.test.case.test_case import TestCase
 
 import ftrain
-from ftrain.functions import PRIMITIVES
-from ftrain.losses import LOSSES
+from ftrain.ir.functions import PRIMITIVES
+from ftrain.ir.losses import LOSSES
 
 MANUAL = Path(__file__).parents[1] / "docs" / "onnx.md"
 PASSED = ("right", "refused")

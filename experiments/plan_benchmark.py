@@ -5,7 +5,7 @@ python -m experiments.plan_benchmark resources --target ecp5-85f --arrays 8x2 32
 
 A model may also be a number: the seed of one of the tests' random networks. With `--fit`,
 `resources` also tries each array with units left out, and prints new prices for
-ftrain/planning/resources.py.
+ftrain/cost/resources.py.
 """
 
 import argparse
@@ -18,20 +18,20 @@ import numpy as np
 
 import ftrain
 from ftrain.backends.base import Backend, Outcome
+from ftrain.backends.core.backend import CoreBackend
 from ftrain.backends.rtl.simulator import Simulator
+from ftrain.compiler.image import Image
 from ftrain.controllers.module import ModuleController
-from ftrain.hardware.backend import CoreBackend
-from ftrain.hardware.design import Design, Unit
-from ftrain.hardware.emit import TOP, emit
-from ftrain.hardware.image import Image
-from ftrain.lowering import lower_training
+from ftrain.cost.cycles import price
+from ftrain.cost.designs import choose_design, resources
+from ftrain.hdl.emit import TOP, emit
+from ftrain.ir.lowering import lower_training
+from ftrain.ir.specs import Arguments, Program, Tensor
+from ftrain.isa.design import Design, Unit
 from ftrain.numbers import Format
 from ftrain.options import Hardware
-from ftrain.planning import choose_design, resources
-from ftrain.planning.cycles import price
-from ftrain.specs import Arguments, Program, Tensor
 from ftrain.synthesis import Project, build
-from tests.networks import random_graph
+from tests.helpers.networks import random_graph
 
 STEP_ERROR, MODULE_ERROR, LUT_ERROR = 0.02, 0.04, 0.15
 _PARTS = (Unit.SUMS, Unit.GRADIENTS | Unit.SKIP | Unit.TABLES)

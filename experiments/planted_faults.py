@@ -12,10 +12,10 @@ from typing import NamedTuple
 
 ROOT = Path(__file__).parents[1]
 _KERNELS = "ftrain/backends/emu/kernels"
-_CORE = ("tests/simulator/test_core.py", "-k", "small")
-_PORTS = ("tests/simulator/test_conversion.py", "-k", "cocotbext")
-_EMU = ("tests/opencl/test_emu.py", "-k", "long_sums or every_operation")
-_SMALL = ("tests/opencl/test_emu.py", "-k", "small_batches")
+_CORE = ("tests/simulator/modules/test_core.py", "-k", "small")
+_PORTS = ("tests/simulator/conversion/test_conversion.py", "-k", "cocotbext")
+_EMU = ("tests/opencl/backends/test_emu.py", "-k", "long_sums or every_operation")
+_SMALL = ("tests/opencl/backends/test_emu.py", "-k", "small_batches")
 
 
 class Fault(NamedTuple):

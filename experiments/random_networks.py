@@ -7,7 +7,7 @@ import argparse
 
 import numpy as np
 
-from tests.networks import assert_same_run, random_graph, train_briefly
+from tests.helpers.networks import assert_same_run, random_graph, train_briefly
 
 # Each is a build of the simulator, so there are few.
 ARRAYS = (

@@ -20,8 +20,8 @@ import numpy as np
 
 import ftrain
 from experiments.plan_benchmark import run_once
+from ftrain.backends.core.backend import CoreBackend
 from ftrain.backends.rtl.simulator import Simulator
-from ftrain.hardware.backend import CoreBackend
 from ftrain.parallel.data import DataParallel
 
 _F_CNN_LINK = 8e9

@@ -17,6 +17,7 @@ from typing import NamedTuple
 
 from experiments import command_times
 from experiments.speed_suite import NETWORKS, is_convolutional, random_images
+from ftrain.numbers import ceil_div
 
 _TURNS, _TURN_SECONDS, _TRIAL_SECONDS = 3, 0.3, 0.1
 _TUNED_ALLOCATOR = dict.fromkeys(("MALLOC_TRIM_THRESHOLD_", "MALLOC_MMAP_THRESHOLD_"), str(4 << 30))
@@ -32,7 +33,7 @@ class Case(NamedTuple):
     bits: int
 
     def data(self) -> dict:
-        samples = self.batch_size * -(-2048 // self.batch_size)
+        samples = self.batch_size * ceil_div(2048, self.batch_size)
         return random_images(NETWORKS[self.network]().input_shape, samples)
 
 
@@ -44,14 +45,14 @@ def _rate(step: Step, seconds: float) -> float:
 
 
 def ftrain_training(case: Case) -> Step:
-    from ftrain import preparation
     from ftrain.backends import open_backend
     from ftrain.controllers.module import ModuleController
     from ftrain.options import Hardware, Recipe
-    from ftrain.trainer import Trainer
+    from ftrain.training import start
+    from ftrain.training.step import Trainer
 
     recipe = Recipe(batch_size=case.batch_size, bits=case.bits, **_RECIPE)
-    run, dataset = preparation.new_run(NETWORKS[case.network](), case.data(), recipe, None)
+    run, dataset = start.new_run(NETWORKS[case.network](), case.data(), recipe, None)
     return Trainer(run, dataset.train, ModuleController(open_backend(Hardware())), Hardware()).step
 
 
@@ -75,17 +76,17 @@ def torch_training(case: Case) -> Step:
 
 
 def _model_and_images(case: Case) -> tuple:
-    from ftrain import preparation
     from ftrain.options import Recipe
+    from ftrain.training import start
 
-    run, dataset = preparation.new_run(NETWORKS[case.network](), case.data(), Recipe(), None)
-    return run.model, dataset.train.x[: case.batch_size * -(-256 // case.batch_size)]
+    run, dataset = start.new_run(NETWORKS[case.network](), case.data(), Recipe(), None)
+    return run.model, dataset.train.x[: case.batch_size * ceil_div(256, case.batch_size)]
 
 
 def ftrain_inference(case: Case) -> Step:
     from ftrain.backends import open_backend
     from ftrain.controllers.module import ModuleController
-    from ftrain.inference import Inference
+    from ftrain.inference.forward import Inference
     from ftrain.numbers import Format
     from ftrain.options import Hardware
 

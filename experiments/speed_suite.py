@@ -4,9 +4,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ftrain import functions, ops, zoo
-from ftrain.graph import Graph
-from ftrain.window import Shape, Window
+from ftrain import zoo
+from ftrain.ir import functions, ops
+from ftrain.ir.graph import Graph
+from ftrain.ir.window import Shape, Window
 
 CLASSES = 10
 _HALVE = ops.MaxPool(Window.square(2, 2))

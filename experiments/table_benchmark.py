@@ -15,8 +15,8 @@ import pandas as pd
 from sklearn import datasets, linear_model
 
 import ftrain
-from ftrain import holdout, matching, preparation
 from ftrain.datasets.dataset import Split
+from ftrain.loading import holdout, pairing
 
 
 def own_tables() -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
@@ -39,8 +39,8 @@ def own_tables() -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
 def compare(path: str, label: str | None, seed: int, backend: str) -> tuple[str, float, float]:
     """The name of the figure, then ftrain's and scikit-learn's."""
     run = ftrain.train("mlp", path, label=label, seed=seed, backend=backend, progress=False)
-    model, whole = preparation.read_both(run, path, run.recipe)
-    model, whole = matching.fit(whole, model, run.recipe)
+    model, whole = pairing.read_both(run, path, run.recipe)
+    model, whole = pairing.fit(whole, model, run.recipe)
     dataset = holdout.divided(whole, run.roles)
 
     def arrays(*splits: Split | None) -> tuple[np.ndarray, np.ndarray]:

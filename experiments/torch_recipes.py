@@ -8,6 +8,7 @@ from torch import nn, optim
 from torch.optim.lr_scheduler import LRScheduler, OneCycleLR, StepLR
 
 from ftrain.datasets.augment import crop_and_flip
+from ftrain.numbers import ceil_div
 
 BATCH_SIZE = 64
 
@@ -55,7 +56,7 @@ def test_accuracy(
         return network(inputs.contiguous(memory_format=torch.channels_last))
 
     network.to(memory_format=torch.channels_last).train()
-    scheduler = recipe(network, epochs, -(-len(x) // BATCH_SIZE))
+    scheduler = recipe(network, epochs, ceil_div(len(x), BATCH_SIZE))
     for _ in range(epochs):
         for samples in torch.randperm(len(x)).split(BATCH_SIZE):
             images = x[samples.numpy()]
@@ -66,6 +67,6 @@ def test_accuracy(
             scheduler.step()
     network.eval()
     with torch.no_grad():
-        parts = np.array_split(data["x_test"], -(-len(data["x_test"]) // BATCH_SIZE))
+        parts = np.array_split(data["x_test"], ceil_div(len(data["x_test"]), BATCH_SIZE))
         predicted = torch.cat([outputs(part).argmax(1) for part in parts])
     return float((predicted.numpy() == data["y_test"]).mean())

@@ -5,18 +5,18 @@ from collections import defaultdict
 import numpy as np
 import torch
 
-from experiments.torch_twin import Twin
-from ftrain import preparation
 from ftrain.controllers.data import shuffled_batches
-from ftrain.optimisers import head_parameters, learning_rate
 from ftrain.options import Recipe
+from ftrain.quant.optimisers import head_parameters, learning_rate
+from ftrain.training import start
+from tests.helpers.torch_twin import Twin
 
 
 class TorchTraining:
     """Channels-last, with the data already in float32: PyTorch's best setting on a CPU."""
 
     def __init__(self, model: object, data: object, **options: object) -> None:
-        run, self.dataset = preparation.new_run(model, data, Recipe(**options), None)
+        run, self.dataset = start.new_run(model, data, Recipe(**options), None)
         self.recipe, self.steps_per_epoch = run.recipe, run.steps_per_epoch
         self.preprocess = run.model.preprocess
         self.twin = Twin(run.model.graph, run.weights).to(memory_format=torch.channels_last)

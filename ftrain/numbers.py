@@ -1,11 +1,12 @@
 """The number format: symmetric integer words with one power-of-two exponent a tensor.
 
-A word `q` with exponent `e` stands for `q * 2**e`. A *top* `t` says that values lie below `2**t`.
-docs/numbers.md states every rule.
+A word `q` with exponent `e` stands for `q * 2**e`. A tensor's *range exponent* `t` says that its
+values lie below `2**t`; `ranges` holds those by name. docs/numbers.md states every rule.
 """
 
 import math
 from dataclasses import dataclass
+from typing import Any, overload
 
 import numpy as np
 
@@ -122,3 +123,22 @@ def word_format(bits: int | str) -> Format | None:
     if not isinstance(bits, int):
         raise FtrainError(f"--bits must be a whole number or 'float', not {bits!r}")
     return Format(bits)
+
+
+def integer_words(words: Format | None) -> Format:
+    """The format, for all that has no float32 baseline: every backend but `ref` on one device."""
+    if words is None:
+        raise FtrainError(
+            "--bits float runs only on --backend ref, on one device in one process, since float "
+            "sums depend on their order; elsewhere choose a width from 8 to 16"
+        )
+    return words
+
+
+@overload
+def ceil_div(count: int, size: int) -> int: ...  # type: ignore[overload-overlap]
+@overload
+def ceil_div(count: np.ndarray | int, size: np.ndarray | int) -> np.ndarray: ...
+def ceil_div(count: Any, size: Any) -> Any:
+    """How many pieces of `size` it takes to hold `count`."""
+    return (count + size - 1) // size

@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from ftrain import functions, ops
-from ftrain.graph import Graph
-from ftrain.window import Shape, Window
+from ftrain.ir import functions, ops
+from ftrain.ir.graph import Graph
+from ftrain.ir.window import Shape, Window
 
 _TANH = ops.Activation(functions.TANH, "tanh")
 _HALVE = Window.square(2, stride=2)

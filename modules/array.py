@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from myhdl import always, always_comb, modbv
 
-from ftrain.hardware.design import BANKS, Design, Unit, log2
+from ftrain.isa.design import BANKS, Design, Unit, log2
 from ftrain.modules.cells import lane
 from ftrain.modules.inputs import weight_buffer
 from ftrain.modules.memories import ram

@@ -1,7 +1,7 @@
 """The signals of the two bus ports, under their AXI names."""
 
-from ftrain.hardware import registers
-from ftrain.hardware.design import ADDRESS_BITS, Design
+from ftrain.isa import registers
+from ftrain.isa.design import ADDRESS_BITS, Design
 from ftrain.modules.wires import Bundle, flag, unsigned
 
 

@@ -2,8 +2,8 @@
 
 from myhdl import always, always_comb, intbv
 
-from ftrain.hardware.design import Design, log2
-from ftrain.hardware.formats import RUN_BITS
+from ftrain.isa.design import Design, log2
+from ftrain.isa.formats import RUN_BITS
 from ftrain.modules.loops import loop_nest, numbered
 from ftrain.modules.wires import Bundle, Logic, Parts, Wire, block, flag, like, unsigned
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from myhdl import always, intbv
 
-from ftrain.hardware.design import BANKS, Design
+from ftrain.isa.design import BANKS, Design
 from ftrain.modules.wires import Bundle, Logic, Parts, Wire, block, flag, signed, split, unsigned
 
 

@@ -2,9 +2,9 @@
 
 from myhdl import always, always_comb, concat, intbv
 
-from ftrain.hardware import registers
-from ftrain.hardware.design import Design
-from ftrain.hardware.formats import CYCLE_BITS, WAIT_BITS
+from ftrain.isa import registers
+from ftrain.isa.design import Design
+from ftrain.isa.formats import CYCLE_BITS, WAIT_BITS
 from ftrain.modules.wires import Bundle, Logic, Parts, Wire, block, flag, unsigned
 
 # A start first resets the engines for this long, which also empties every pipeline.

@@ -3,9 +3,9 @@
 import myhdl
 from myhdl import always, always_comb
 
-from ftrain.hardware import formats
-from ftrain.hardware.design import Design, Unit, log2
-from ftrain.hardware.registers import STREAMS
+from ftrain.isa import formats
+from ftrain.isa.design import Design, Unit, log2
+from ftrain.isa.registers import STREAMS
 from ftrain.modules import control, descriptors
 from ftrain.modules.array import array
 from ftrain.modules.bursts import burst_cutter, burst_ports

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 
 from myhdl import always, always_comb
 
-from ftrain.hardware.design import Design, log2
-from ftrain.hardware.formats import LOOKAHEAD, WAIT_BITS, Layout
+from ftrain.isa.design import Design, log2
+from ftrain.isa.formats import LOOKAHEAD, WAIT_BITS, Layout
 from ftrain.modules.memories import RAM_LATENCY, ram
 from ftrain.modules.wires import Bundle, Logic, Parts, Wire, block, flag, join, like, unsigned
 

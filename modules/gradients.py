@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from myhdl import always, always_comb, intbv
 
-from ftrain.hardware.design import Design, log2
+from ftrain.isa.design import Design, log2
 from ftrain.modules.array import across_delay
 from ftrain.modules.memories import RAM_LATENCY, ram
 from ftrain.modules.wires import (

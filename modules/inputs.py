@@ -2,8 +2,8 @@
 
 from myhdl import always, always_comb, intbv
 
-from ftrain.hardware.design import BANKS, MEMORY_WORD_BITS, Design, Unit, log2
-from ftrain.hardware.formats import FENCE, LOOKUP, NONZERO, POSITIVE, TABLE, WEIGHTS, WINNERS
+from ftrain.isa.design import BANKS, MEMORY_WORD_BITS, Design, Unit, log2
+from ftrain.isa.formats import ARGMAX, FENCE, LOOKUP, NONZERO, POSITIVE, TABLE, WEIGHTS
 from ftrain.modules.memories import RAM_LATENCY, ram
 from ftrain.modules.wires import (
     Bundle,
@@ -106,7 +106,7 @@ def input_stage(
     @always(clk.posedge)
     def announce() -> None:
         fill.vectors.next = valid and target <= LOOKUP
-        fill.winners.next = valid and target == WINNERS
+        fill.winners.next = valid and target == ARGMAX
         fill.place.next = place
         loaded.next = valid and last and target < FENCE
 

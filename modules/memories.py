@@ -2,7 +2,7 @@
 
 from myhdl import always, always_comb
 
-from ftrain.hardware.design import log2
+from ftrain.isa.design import log2
 from ftrain.modules.wires import Bundle, Logic, Wire, block, flag, like, unsigned
 
 RAM_LATENCY = 2

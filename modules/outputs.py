@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from myhdl import always, always_comb, intbv
 
-from ftrain.hardware.design import BIASES, MEMORY_WORD_BITS, Design, Unit, log2
-from ftrain.hardware.formats import BIAS
+from ftrain.isa.design import BIASES, MEMORY_WORD_BITS, Design, Unit, log2
+from ftrain.isa.formats import BIAS
 from ftrain.modules.array import CLOSE_DELAY
 from ftrain.modules.inputs import addressed
 from ftrain.modules.memories import ram

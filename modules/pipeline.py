@@ -5,7 +5,7 @@ from typing import Any
 import myhdl
 from myhdl import Signal, always, always_comb, concat, intbv
 
-from ftrain.deployment.netlist import LANE_BITS, Cell, Netlist
+from ftrain.isa.netlist import LANE_BITS, Cell, Netlist
 from ftrain.modules.memories import queue_ports, short_queue
 from ftrain.modules.pipeline_cells import CELLS
 from ftrain.modules.wires import Bundle, Logic, Wire, block, flag, join, signed, unsigned

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from myhdl import always, always_comb
 
-from ftrain.hardware.design import Design, log2
+from ftrain.isa.design import Design, log2
 from ftrain.modules.wires import Bundle, Logic, Wire, block, flag, like, unsigned
 
 

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from myhdl import always, always_comb, concat, intbv
 
-from ftrain.hardware.design import Design, log2
-from ftrain.hardware.formats import QUEUES, TARGET_BITS, formats
+from ftrain.isa.design import Design, log2
+from ftrain.isa.formats import QUEUES, TARGET_BITS, formats
 from ftrain.modules.memories import queue_ports, short_queue
 from ftrain.modules.wires import Bundle, Logic, Wire, block, flag, unsigned
 

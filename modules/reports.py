@@ -2,7 +2,7 @@
 
 from myhdl import always, concat
 
-from ftrain.hardware.formats import CYCLE_BITS, REPORT_BEATS
+from ftrain.isa.formats import CYCLE_BITS, REPORT_BEATS
 from ftrain.modules.wires import Bundle, Logic, Wire, block, like, unsigned
 
 

@@ -2,8 +2,8 @@
 
 from myhdl import always, always_comb
 
-from ftrain.hardware.design import Design, log2
-from ftrain.hardware.formats import COMPUTE_LOOPS, GAP_BITS, INNER_LOOPS
+from ftrain.isa.design import Design, log2
+from ftrain.isa.formats import COMPUTE_LOOPS, GAP_BITS, INNER_LOOPS
 from ftrain.modules.loops import loop_nest, numbered
 from ftrain.modules.wires import Bundle, Logic, Parts, Wire, block, flag, like, register, unsigned
 

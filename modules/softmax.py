@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from myhdl import always, always_comb, concat, intbv, modbv
 
-from ftrain.hardware.design import MEMORY_WORD_BITS, SOFTMAX_TOTAL_BITS, Design, log2
-from ftrain.hardware.formats import ADD_POWERS, DIVIDE, FIND_PEAK, POWERS, SOFTMAX_CYCLES
+from ftrain.isa.design import MEMORY_WORD_BITS, SOFTMAX_TOTAL_BITS, Design, log2
+from ftrain.isa.formats import ADD_POWERS, DIVIDE, FIND_PEAK, POWERS, SOFTMAX_CYCLES
 from ftrain.modules.inputs import TABLE_LATENCY, addressed, table
 from ftrain.modules.rounding import ROUNDING_LATENCY, rounder, scale_decoder, scale_ports
 from ftrain.modules.wires import (

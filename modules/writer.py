@@ -2,7 +2,7 @@
 
 from myhdl import always, always_comb, concat, intbv
 
-from ftrain.hardware.design import Design, log2
+from ftrain.isa.design import Design, log2
 from ftrain.modules.memories import RAM_LATENCY, queue_ports, ram, short_queue
 from ftrain.modules.wires import Bundle, Logic, Parts, Wire, block, flag, like, unsigned
 

@@ -14,14 +14,5 @@ _MODULES = {
 }
 
 
-def open_backend(hardware: Hardware, first: int = 0) -> Backend:
-    """`hardware.devices` devices as one. Other processes on this host took the `first` ones."""
-    if hardware.devices == 1 and not first:
-        return open_one(hardware)
-    from ftrain.parallel.groups import open_group
-
-    return open_group(hardware, first)
-
-
-def open_one(hardware: Hardware) -> Backend:
+def open_backend(hardware: Hardware) -> Backend:
     return import_module(_MODULES[hardware.backend]).open_backend(hardware)

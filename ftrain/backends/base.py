@@ -7,29 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from ftrain.specs import Arguments, Array, Handle, Program, Report, Spec
-from ftrain.updates import Update, in_numpy
-
-
-@dataclass(frozen=True, eq=False)
-class Module:
-    """Specs that a backend runs as one.
-
-    Fusing saves memory traffic, never a rounding or a report. `hidden` names the tensors that
-    therefore never reach memory.
-    """
-
-    specs: tuple[Spec, ...]
-    hidden: frozenset[str] = frozenset()
-
-    @property
-    def name(self) -> str:
-        return "+".join(spec.name for spec in self.specs)
-
-    @property
-    def kept(self) -> list[Handle]:
-        """The outputs that reach memory."""
-        return [h for spec in self.specs for h in spec.outputs if h.name not in self.hidden]
+from ftrain.ir.fusion import Module
+from ftrain.ir.specs import Arguments, Array, Handle, Program, Report
+from ftrain.quant.updates import Update, in_numpy
 
 
 @dataclass

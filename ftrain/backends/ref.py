@@ -8,13 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from ftrain import functions, specs
-from ftrain.backends.base import Backend, Module, Outcome
-from ftrain.losses import SoftmaxCrossEntropy
+from ftrain.backends.base import Backend, Outcome
+from ftrain.ir import functions, specs
+from ftrain.ir.fusion import Module
+from ftrain.ir.losses import SoftmaxCrossEntropy
+from ftrain.ir.specs import Arguments, Array, Handle, Program, Report, Spec, Tensor
+from ftrain.ir.window import Shape, Window
 from ftrain.numbers import SOFTMAX_FRACTION_BITS, magnitude, round_shift
 from ftrain.options import Hardware
-from ftrain.specs import Arguments, Array, Handle, Program, Report, Spec, Tensor
-from ftrain.window import Shape, Window
 
 # float64 adds this many products of two 16-bit words exactly.
 _EXACT_TERMS = 1 << 22
@@ -95,7 +96,7 @@ class RefBackend(Backend):
                 windows = gather(x, spec.window, padding=x.min() - abs(x.min()) - 1)
                 return [windows.max(axis=2), windows.argmax(axis=2)]
             case specs.MaxPoolGradient():
-                won = read(spec.winners)[:, :, None] == np.arange(spec.window.taps)[:, None, None]
+                won = read(spec.argmax)[:, :, None] == np.arange(spec.window.taps)[:, None, None]
                 return [scatter(read(spec.dy)[:, :, None] * won, spec.window, spec.out.shape)]
             case specs.AvgPool():
                 return [gather(read(spec.x), spec.window).sum(axis=2) * read(spec.reciprocals)]

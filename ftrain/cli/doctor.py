@@ -12,7 +12,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> Result:
-    from ftrain.diagnosis import doctor
+    from ftrain.api.doctor import doctor
 
     checks = doctor(arguments.install)
     rows = [

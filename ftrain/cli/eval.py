@@ -15,8 +15,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> Result:
-    from ftrain import scoring
-    from ftrain.evaluation import evaluate
+    from ftrain.api.evaluate import evaluate
+    from ftrain.inference import scoring
 
     score = evaluate(arguments.model, arguments.data, **given_options(arguments))
     confusion = None if score.confusion is None else score.confusion.tolist()

@@ -11,14 +11,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> Result:
-    from ftrain import records
+    from ftrain.api.export import export
     from ftrain.datasets.preprocess import Preprocess
-    from ftrain.exporting import export
+    from ftrain.utilities import strict_json
 
     facts = export(arguments.run, arguments.out, force=arguments.force)
     shape = " x ".join(str(size or "batch") for size in facts["input_shape"])
     text = f"Saved {facts['out']}\nIts input {facts['input']!r} is {shape}"
     if "preprocess" in facts:
-        steps = records.parse(Preprocess, facts["preprocess"]).describe()
+        steps = strict_json.parse(Preprocess, facts["preprocess"]).describe()
         text += f", prepared as the metadata's ftrain.preprocess says\n{steps}"
     return Result(facts, text)

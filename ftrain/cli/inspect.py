@@ -13,7 +13,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> Result:
-    from ftrain.inspection import inspect
+    from ftrain.api.inspect import inspect
 
     summary = inspect(arguments.model, arguments.data, **given_options(arguments))
     rows = [["input", "", "", _shape(summary.input_shape), 0, 0]]

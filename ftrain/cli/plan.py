@@ -33,7 +33,7 @@ def run(arguments: argparse.Namespace) -> Result:
     found = plan(arguments.model, arguments.data, **given_options(arguments))
     lines = [_heading(found.facts), "", _modules(found.facts), "", *_totals(found)]
     if arguments.out:
-        from ftrain.plots import save
+        from ftrain.runs.plots import save
 
         save(found.plot(), arguments.out, arguments.force)
         lines.append(f"Saved {arguments.out}")

@@ -12,9 +12,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> Result:
-    from ftrain import files
-    from ftrain.plots import plot
-    from ftrain.run import Run
+    from ftrain.runs.plots import plot
+    from ftrain.runs.run import Run
+    from ftrain.utilities import files
 
     if not arguments.out.lower().endswith(".csv"):
         plot(*arguments.runs, out=arguments.out, force=arguments.force)

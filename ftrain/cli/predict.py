@@ -17,7 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> Result:
-    from ftrain.evaluation import predict
+    from ftrain.api.evaluate import predict
 
     found = predict(arguments.model, *arguments.inputs, **given_options(arguments))
     samples: list[dict[str, Any]] = [

@@ -10,7 +10,7 @@ from ftrain.cli._shared import Result, add_data, add_model, add_options, add_out
 from ftrain.options import Hardware, split
 
 if TYPE_CHECKING:
-    from ftrain.run import Run
+    from ftrain.runs.run import Run
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -30,8 +30,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> Result | None:
+    from ftrain.api.train import train
     from ftrain.parallel.world import USER_ERRORS, world
-    from ftrain.training import train
 
     leads = world().leads
     named = arguments.out or arguments.resume or not arguments.model
@@ -82,7 +82,7 @@ def _unused_name(model: str) -> Path:
 
 
 def _summary(report: dict[str, Any]) -> str:
-    from ftrain import scoring
+    from ftrain.inference import scoring
 
     lines = [
         f"{report['steps']:,} steps at {report['images_per_second'] or 0:,.0f} images/s "

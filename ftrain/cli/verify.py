@@ -18,7 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> Result:
-    from ftrain.verification import verify
+    from ftrain.api.verify import verify
 
     done = verify(
         arguments.model, arguments.data, steps=arguments.steps, **given_options(arguments)

@@ -7,9 +7,9 @@ import numpy as np
 
 from ftrain.conversion.request import Build
 from ftrain.conversion.vectors import make_vectors
-from ftrain.hardware import registers
+from ftrain.isa import registers
 from ftrain.modules import axi
-from ftrain.outputs import render
+from ftrain.utilities.generated import render
 
 SUFFIXES = {"verilog": "v", "vhdl": "vhd"}
 

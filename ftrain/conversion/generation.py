@@ -6,13 +6,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ftrain import boards, outputs
+from ftrain.conversion import overlay
 from ftrain.conversion.benches import SUFFIXES, render_bench
 from ftrain.conversion.request import Request, read_request
-from ftrain.files import PathLike
-from ftrain.hardware import registers
-from ftrain.hardware.emit import TOP, check_names, emit
+from ftrain.hdl.emit import TOP, check_names, emit
+from ftrain.isa import registers
 from ftrain.targets import load_target
+from ftrain.utilities import generated
+from ftrain.utilities.files import PathLike
 
 MANIFEST = "manifest.json"
 
@@ -76,14 +77,14 @@ def convert(
     )
     builds, suffix = request.builds, SUFFIXES[hdl]
     bench = f"{top}_tb.{suffix}"
-    outputs.claim(
+    generated.claim(
         out, (*(f"{build.top}.{suffix}" for build in builds), bench, MANIFEST), force, (model, data)
     )
     sources: dict[str, str] = {}
     for build in builds:
         sources.update(emit(build.design, hdl, build.top))
     target = load_target(request.hardware.target)
-    scripts = boards.vendor_files(builds[0].design, target, builds[0].top, list(sources))
+    scripts = overlay.vendor_files(builds[0].design, target, builds[0].top, list(sources))
     manifest = {
         "top": builds[0].top,
         "hdl": hdl,
@@ -98,7 +99,7 @@ def convert(
         bench: render_bench(top, builds, hdl, list(sources)),
         MANIFEST: json.dumps(manifest, indent=2) + "\n",
     }
-    outputs.write_files(out, files, force)
+    generated.write_files(out, files, force)
     paths = {
         key: [str(Path(out, name)) for name in manifest[key]] for key in ("sources", "scripts")
     }

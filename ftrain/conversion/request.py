@@ -4,16 +4,17 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from ftrain import options, preparation
+from ftrain import options
+from ftrain.compiler.image import Image
+from ftrain.cost.designs import choose_design
 from ftrain.errors import FtrainError
-from ftrain.hardware.design import Design, Unit
-from ftrain.hardware.emit import TOP
-from ftrain.hardware.image import Image
-from ftrain.lowering import lower_inference
+from ftrain.hdl.emit import TOP
+from ftrain.ir.lowering import lower_inference
+from ftrain.isa.design import Design, Unit
+from ftrain.loading import pairing
+from ftrain.numbers import integer_words, word_format
 from ftrain.options import Hardware, Recipe
-from ftrain.planning import choose_design
 from ftrain.planning.plans import training_program
-from ftrain.rehearsal import integer_words
 
 
 class Build(NamedTuple):
@@ -44,8 +45,8 @@ def read_request(
 ) -> Request:
     given, hardware = options.split(settings)
     recipe = Recipe(**given)
-    words = integer_words(recipe.bits)
-    loaded = preparation.sized_model(model, data, recipe)
+    words = integer_words(word_format(recipe.bits))
+    loaded = pairing.sized_model(model, data, recipe)
     if forward_only:
         program = lower_inference(loaded.graph, words, recipe.batch_size).program
     else:

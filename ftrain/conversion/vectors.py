@@ -9,17 +9,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ftrain import functions, ops
-from ftrain.graph import Graph
-from ftrain.hardware import registers, requirements
-from ftrain.hardware.design import ALL_UNITS, Design, Unit
-from ftrain.hardware.driver import start_registers
-from ftrain.hardware.image import Image
-from ftrain.lowering import lower_training
-from ftrain.model import Model
-from ftrain.rehearsal import Rehearsal, Step
-from ftrain.specs import Handle
-from ftrain.window import Window
+from ftrain.backends.core.driver import start_registers
+from ftrain.compiler import requirements
+from ftrain.compiler.image import Image
+from ftrain.inference.golden import GoldenModel, GoldenStep
+from ftrain.ir import functions, ops
+from ftrain.ir.graph import Graph
+from ftrain.ir.lowering import lower_training
+from ftrain.ir.specs import Handle
+from ftrain.ir.window import Window
+from ftrain.isa import registers
+from ftrain.isa.design import ALL_UNITS, Design, Unit
+from ftrain.models.model import Model
 
 
 class Trial(NamedTuple):
@@ -41,7 +42,7 @@ def make_vectors(design: Design) -> Vectors:
     model = Model("bench", _network(design))
     model.initialise(seed=0)
     lowered = lower_training(model.graph, design.words, samples)
-    step = Rehearsal(model, lowered, seed=0).step(samples)
+    step = GoldenModel(model, lowered, seed=0).step(samples)
     # Neither the other units nor the accumulators' widths change a descriptor.
     whole = dataclasses.replace(design, units=ALL_UNITS ^ Unit.SKIP | design.units)
     image = Image(step.program, requirements.widened(whole, step.program))
@@ -86,7 +87,7 @@ def _network(design: Design) -> Graph:
     return graph
 
 
-def _expect_values(trial: Trial, image: Image, handle: Handle, step: Step) -> None:
+def _expect_values(trial: Trial, image: Image, handle: Handle, step: GoldenStep) -> None:
     """Decoding a region that holds its own indices shows where each value lies."""
     region = image.memory.region(handle, step.samples)
     blank = np.zeros(region.beats * image.design.beat_bytes, np.uint8)
@@ -100,7 +101,7 @@ def _expect_values(trial: Trial, image: Image, handle: Handle, step: Step) -> No
     mask[places], expected[places] = -1, step.values(handle)
 
 
-def _expect_magnitude(trial: Trial, image: Image, index: int, step: Step) -> None:
+def _expect_magnitude(trial: Trial, image: Image, index: int, step: GoldenStep) -> None:
     """Only the highest bit that is set counts."""
     spec = image.jobs[index].spec
     if spec.observed:

@@ -8,8 +8,10 @@ import numpy as np
 from ftrain.deployment import adders, limits
 from ftrain.deployment.folding import Folding, fold
 from ftrain.deployment.frozen import Affine, Frozen, Lookup, Product, Relu
-from ftrain.deployment.netlist import Builder, Netlist, Term, Value
-from ftrain.graph import INPUT
+from ftrain.deployment.netlist import Builder, Term, Value
+from ftrain.ir.graph import INPUT
+from ftrain.isa.netlist import Netlist
+from ftrain.numbers import ceil_div
 
 
 @dataclass(frozen=True)
@@ -69,7 +71,7 @@ def _share_out(
         widths[step.name] = (
             len(step.weights) if isinstance(step, Affine) else widths[step.inputs[0]]
         )
-        tables += -(-widths[step.name] // interval) if isinstance(step, Lookup) else 0
+        tables += ceil_div(widths[step.name], interval) if isinstance(step, Lookup) else 0
         operators += widths[step.name] if isinstance(step, Product) else 0
     return foldings, operators, tables
 

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from ftrain.controllers.data import DataController
-from ftrain.deployment.netlist import LANE_BITS
-from ftrain.model import Model
+from ftrain.isa.netlist import LANE_BITS
+from ftrain.loading.samples import read_samples
+from ftrain.models.model import Model
 from ftrain.numbers import Format
 from ftrain.options import Recipe
-from ftrain.samples import read_samples
 from ftrain.synthesis import Project
 
 

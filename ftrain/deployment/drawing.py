@@ -7,7 +7,7 @@ from typing import Any
 
 from ftrain.deployment.circuit import Circuit
 from ftrain.deployment.frozen import Frozen
-from ftrain.graph import INPUT, Graph
+from ftrain.ir.graph import INPUT, Graph
 
 
 def operators(cells: Counter[str]) -> dict[str, int]:

@@ -7,6 +7,7 @@ import numpy as np
 
 from ftrain.deployment.adders import digit_counts
 from ftrain.deployment.netlist import Builder, Term, Value
+from ftrain.numbers import ceil_div
 
 # By default a multiplier that saves this many adders is always built.
 _WORTH_A_MULTIPLIER = 24
@@ -66,7 +67,7 @@ def fold(matrices: Sequence[np.ndarray], interval: int, most: int | None) -> lis
     savings = [_tiles(each, *shape).sum(axis=2) for each, shape in zip(adders, shapes, strict=True)]
     ranked = np.concatenate([np.zeros(0), *(saved.ravel() for saved in savings)])
     if most is None:
-        share = -(-sum(map(np.count_nonzero, adders)) // (interval + 2))
+        share = ceil_div(sum(map(np.count_nonzero, adders)), interval + 2)
         most = max(int(share), int(np.count_nonzero(ranked >= _WORTH_A_MULTIPLIER)))
     chosen = np.zeros(len(ranked), bool)
     chosen[np.argsort(-ranked, kind="stable")[:most]] = True
@@ -84,9 +85,9 @@ def _tile_shape(weights: np.ndarray, interval: int) -> tuple[int, int]:
     neurons, inputs = weights.shape
     choices = []
     for steps in range(1, min(inputs, interval) + 1):
-        bands = -(-neurons // (interval // steps))
-        turns = -(-neurons // bands)
-        choices.append((bands * -(-inputs // steps), turns * steps, turns, steps))
+        bands = ceil_div(neurons, interval // steps)
+        turns = ceil_div(neurons, bands)
+        choices.append((bands * ceil_div(inputs, steps), turns * steps, turns, steps))
     return min(choices)[2:]
 
 

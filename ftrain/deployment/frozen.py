@@ -4,25 +4,25 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ftrain import specs
-from ftrain.exponents import Scaler
-from ftrain.graph import INPUT
-from ftrain.lowering import lower_inference
-from ftrain.model import Model
+from ftrain.ir import specs
+from ftrain.ir.graph import INPUT
+from ftrain.ir.lowering import lower_inference
+from ftrain.ir.specs import Arguments, Array
+from ftrain.models.model import Model
 from ftrain.numbers import Format
-from ftrain.parameters import DeviceParameters
-from ftrain.specs import Arguments, Array
-from ftrain.weights import MasterWeights
+from ftrain.quant.exponents import Scaler
+from ftrain.quant.master_weights import MasterWeights
+from ftrain.quant.parameters import DeviceParameters
 
 
 @dataclass(frozen=True)
-class Step:
+class Operation:
     name: str
     inputs: tuple[str, ...]  # earlier steps, or the input; their words are read as one vector
 
 
 @dataclass(frozen=True)
-class Affine(Step):
+class Affine(Operation):
     """Dense, scale and shift, add and concat are each a matrix and a bias, rounded once."""
 
     weights: np.ndarray
@@ -31,18 +31,18 @@ class Affine(Step):
 
 
 @dataclass(frozen=True)
-class Relu(Step):
+class Relu(Operation):
     pass
 
 
 @dataclass(frozen=True)
-class Lookup(Step):
+class Lookup(Operation):
     table: np.ndarray  # index 0 is in the middle
     index_shift: int
 
 
 @dataclass(frozen=True)
-class Product(Step):
+class Product(Operation):
     """Of its two inputs, word by word, rounded once."""
 
     shift: int
@@ -52,7 +52,7 @@ class Product(Step):
 class Frozen:
     words: Format
     input_count: int
-    steps: list[Step]
+    steps: list[Operation]
     exponents: dict[str, int]  # of the input and of each step
 
     @property
@@ -70,8 +70,8 @@ def freeze(model: Model, words: Format) -> Frozen:
 
     parameters = DeviceParameters(lowered, MasterWeights(model.weights), model.offsets)
     scaler = Scaler(lowered, parameters, keep)
-    scaling = scaler.scale({INPUT: model.tops[INPUT] - (words.bits - 1)}, model.tops)
-    steps: list[Step] = []
+    scaling = scaler.scale({INPUT: model.ranges[INPUT] - (words.bits - 1)}, model.ranges)
+    steps: list[Operation] = []
     for spec in lowered.program.specs:
         arguments = scaling.arguments[spec.name]
         if isinstance(spec, specs.LookupGradient):
@@ -83,7 +83,7 @@ def freeze(model: Model, words: Format) -> Frozen:
     return Frozen(words, lowered.input.size, steps, scaling.exponents)
 
 
-def _step(spec: specs.Spec, arguments: Arguments, arrays: dict[str, np.ndarray]) -> Step:
+def _step(spec: specs.Spec, arguments: Arguments, arrays: dict[str, np.ndarray]) -> Operation:
     match spec:
         case specs.Relu():
             return Relu(spec.name, (spec.x.name,))

@@ -8,17 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from ftrain import evaluation, outputs, preparation
 from ftrain.deployment import drawing, limits, samples
 from ftrain.deployment.circuit import build_circuit
 from ftrain.deployment.core import Core
 from ftrain.deployment.frozen import freeze
-from ftrain.deployment.netlist import LANE_BITS
-from ftrain.errors import FtrainError
-from ftrain.files import PathLike
-from ftrain.graph import INPUT
-from ftrain.hardware.emit import check_names, emit_block
-from ftrain.numbers import word_format
+from ftrain.hdl.emit import check_names, emit_block
+from ftrain.ir.graph import INPUT
+from ftrain.isa.netlist import LANE_BITS
+from ftrain.loading import pairing
+from ftrain.numbers import integer_words, word_format
+from ftrain.utilities import generated
+from ftrain.utilities.files import PathLike
 
 TOP = "ftrain_network"
 _GRAPH, _DOT, _MANIFEST = "graph.json", "graph.dot", "manifest.json"
@@ -49,18 +49,16 @@ def deploy(
     check_names(hdl, top)
     limits.check_options(interval, multipliers)
     settings = {"bits": bits, "mean": mean, "std": std, "label": label}
-    source, recipe, _ = evaluation.open_source(model, settings)
-    words = word_format(recipe.bits)
-    if not words:
-        raise FtrainError("a core computes in integers; choose their width with --bits, such as 12")
+    source, recipe, _ = pairing.open_source(model, settings)
+    words = integer_words(word_format(recipe.bits))
     trained, x = samples.read_samples(source, data, recipe)
     limits.check_graph(trained.graph, trained.name)
     suffix = "v" if hdl == "verilog" else "vhd"
     bench = f"{top}_tb.{suffix}"
-    outputs.claim(out, (f"{top}.{suffix}", bench, _GRAPH, _DOT, _MANIFEST), force, (model, data))
+    generated.claim(out, (f"{top}.{suffix}", bench, _GRAPH, _DOT, _MANIFEST), force, (model, data))
 
     if x is not None:
-        preparation.check_width(trained, recipe, x)
+        pairing.check_width(trained, recipe, x)
     samples.calibrate(trained, words, x, recipe.seed)
     network = freeze(trained, words)
     circuit = build_circuit(network, int(interval), multipliers)
@@ -88,13 +86,13 @@ def deploy(
         _DOT: drawing.as_dot(description),
         _MANIFEST: json.dumps(_manifest(core), indent=2) + "\n",
     }
-    outputs.write_files(out, files, force)
+    generated.write_files(out, files, force)
     return core
 
 
 def render_bench(core: Core, inputs: np.ndarray, expected: np.ndarray) -> str:
     """A test bench that sends these words, a row for each sample, and expects those."""
-    return outputs.render(
+    return generated.render(
         __package__,
         "bench" + Path(core.testbench).suffix,
         core=core,

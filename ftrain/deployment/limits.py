@@ -4,9 +4,10 @@ import math
 
 import numpy as np
 
-from ftrain import ops
 from ftrain.errors import FtrainError
-from ftrain.graph import Graph
+from ftrain.ir import ops
+from ftrain.ir.graph import Graph
+from ftrain.ir.lowering import count_macs
 
 MAX_WEIGHTS = 65_536
 MAX_WIDTH = 1024
@@ -36,7 +37,7 @@ def check_graph(graph: Graph, name: str) -> None:
                 f"deploy takes dense networks, and {name} is convolutional (layer {layer.name!r}); "
                 + _CONVERT
             )
-    weights = sum(map(graph.macs, graph.layers))
+    weights = count_macs(graph)[0].total()
     width = max(map(math.prod, graph.shapes.values()))
     for count, most, what in (
         (weights, MAX_WEIGHTS, "weights"),

@@ -7,28 +7,12 @@ the *phase* is the cycle modulo the interval. `ftrain.modules.pipeline_cells` ha
 import heapq
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
-LANE_BITS = 16
+from ftrain.isa.netlist import LANE_BITS, Cell, Netlist
+
 # The logic that fits between two registers, in adders. A multiplier or a ROM takes all of it.
 DEPTH = 2
-
-
-class Cell(NamedTuple):
-    kind: str
-    inputs: tuple[int, ...]  # earlier cells
-    constants: tuple[int, ...]
-    bits: int  # of its signed output; 0 for a flag
-
-
-@dataclass(frozen=True)
-class Netlist:
-    cells: list[Cell]
-    input_count: int
-    outputs: list[int]
-    interval: int
-    cycles: int  # the one in which the outputs are right
 
 
 class Value(NamedTuple):

@@ -8,18 +8,19 @@ from typing import Any
 
 import numpy as np
 
-from ftrain import evaluation, samples, seeds, sources
 from ftrain.backends.ref import RefBackend
 from ftrain.controllers.data import DataController, Minibatch, ordered_batches
 from ftrain.controllers.module import ModuleController
 from ftrain.datasets.preprocess import Preprocess
 from ftrain.deployment.frozen import Frozen
-from ftrain.deployment.netlist import LANE_BITS
-from ftrain.graph import INPUT
-from ftrain.inference import CALIBRATION_BATCH, Inference
-from ftrain.model import Model
-from ftrain.numbers import Format
+from ftrain.inference.forward import CALIBRATION_BATCH, Inference
+from ftrain.ir.graph import INPUT
+from ftrain.isa.netlist import LANE_BITS
+from ftrain.loading import model_sources, pairing, samples
+from ftrain.models.model import Model
+from ftrain.numbers import Format, ceil_div
 from ftrain.options import Recipe
+from ftrain.utilities import seeds
 
 log = logging.getLogger(__name__)
 
@@ -31,14 +32,14 @@ _RANDOM_SAMPLES = 96
 def read_samples(source: Any, data: Any, recipe: Recipe) -> tuple[Model, np.ndarray | None]:
     """The model with its preprocessing settled, and the samples of a data set or a bare array."""
     if data is None:
-        model = evaluation.checked(sources.load_model(source))
+        model = pairing.checked(model_sources.load_model(source))
         samples.settle(model, recipe)
         return model, None
     is_path = isinstance(data, str | os.PathLike)
     if isinstance(data, np.ndarray) or (is_path and str(data).endswith(".npy")):
-        model, _, x = evaluation.read_unlabelled(source, [data], recipe)
+        model, _, x = pairing.read_unlabelled(source, [data], recipe)
         return model, x
-    model, dataset = evaluation.read_labelled(source, data, recipe)
+    model, dataset = pairing.read_labelled(source, data, recipe)
     return model, np.concatenate([dataset.train.x, dataset.test.x])
 
 
@@ -47,7 +48,7 @@ def calibrate(model: Model, words: Format, x: np.ndarray | None, seed: int) -> N
     if _inference(model, words).calibrated:
         return
     if x is not None:
-        _inference(model, words).calibrate(x[:: -(-len(x) // _CALIBRATION_SAMPLES)])
+        _inference(model, words).calibrate(x[:: ceil_div(len(x), _CALIBRATION_SAMPLES)])
         return
     guess = dataclasses.replace(model, preprocess=Preprocess())
     shape = (_CALIBRATION_SAMPLES // 4, *model.graph.input_shape)
@@ -55,11 +56,11 @@ def calibrate(model: Model, words: Format, x: np.ndarray | None, seed: int) -> N
     scale, shift = (values[:, None, None] for values in (data.scale, data.shift))
     standardised = seeds.generator(seed, "calibration").standard_normal(shape)
     _inference(guess, words).calibrate((standardised - shift) / np.where(scale, scale, 1))
-    model.tops, model.offsets = guess.tops, guess.offsets
+    model.ranges, model.offsets = guess.ranges, guess.offsets
     log.warning(
         "%s has no stored exponents, so they are set for standardised inputs, and the core "
         "saturates inputs beyond +-%g. Give --data to fit them to your samples.",
-        *(model.name, 2.0 ** model.tops[INPUT]),
+        *(model.name, 2.0 ** model.ranges[INPUT]),
     )
 
 

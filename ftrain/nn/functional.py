@@ -3,11 +3,12 @@
 import dataclasses
 from collections.abc import Sequence
 
-from ftrain import functions, ops
-from ftrain import padding as modes
 from ftrain.errors import FtrainError
+from ftrain.ir import functions, ops
+from ftrain.ir import padding as modes
+from ftrain.ir.window import Window
 from ftrain.nn.tensor import IMAGE, SERIES, Misfit, Tensor
-from ftrain.window import Window
+from ftrain.numbers import ceil_div
 
 Pair = int | Sequence[int]
 
@@ -210,7 +211,7 @@ def _row_window(
 def _adaptive_window(size: tuple[int, int], output_size: Pair) -> Window:
     kernel, stride = [], []
     for length, count in zip(size, pair(output_size), strict=True):
-        spans = [(i * length // count, -(-(i + 1) * length // count)) for i in range(count)]
+        spans = [(i * length // count, ceil_div((i + 1) * length, count)) for i in range(count)]
         kernel.append(spans[0][1])
         stride.append(max(length // count, 1))
         if spans != [(i * stride[-1], i * stride[-1] + kernel[-1]) for i in range(count)]:

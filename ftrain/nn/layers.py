@@ -8,15 +8,15 @@ import inspect
 from collections.abc import Callable
 from typing import Any, ClassVar
 
-from ftrain import ops
-from ftrain import padding as modes
 from ftrain.errors import FtrainError
-from ftrain.functions import Expression
+from ftrain.ir import ops
+from ftrain.ir import padding as modes
+from ftrain.ir.functions import Expression
+from ftrain.ir.window import Window
 from ftrain.nn import functional
 from ftrain.nn.functional import Pair, one_row, pair
 from ftrain.nn.module import UNTRACKED_STATISTICS, Module
 from ftrain.nn.tensor import IMAGE, SERIES, Misfit, Tensor
-from ftrain.window import Window
 
 
 class _Layer(Module):

@@ -4,11 +4,11 @@ import dataclasses
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from ftrain import input_scaling
 from ftrain.datasets.layout import DeclaredInput, Layout
 from ftrain.errors import FtrainError
-from ftrain.graph import INPUT, Graph
-from ftrain.model import Model
+from ftrain.ir import input_scaling
+from ftrain.ir.graph import INPUT, Graph
+from ftrain.models.model import Model
 from ftrain.nn.tensor import ChannelsLast, Tensor, Trace
 
 Sample = tuple[int, ...]  # the shape of one: features, a time series or an image

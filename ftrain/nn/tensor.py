@@ -6,11 +6,11 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
-from ftrain import functions, ops
 from ftrain.errors import FtrainError
-from ftrain.functions import Expression, X
-from ftrain.graph import Graph
-from ftrain.window import Window
+from ftrain.ir import functions, ops
+from ftrain.ir.functions import Expression, X
+from ftrain.ir.graph import Graph
+from ftrain.ir.window import Window
 
 BATCH = -1
 FLAT, SERIES, IMAGE = 2, 3, 4  # the ranks of tensors

@@ -8,14 +8,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ftrain import functions, ops
 from ftrain.errors import FtrainError
-from ftrain.functions import Expression, X
-from ftrain.graph import INPUT, Graph, Layer
+from ftrain.ir import functions, ops
+from ftrain.ir.functions import Expression, X
+from ftrain.ir.graph import INPUT, Graph, Layer
+from ftrain.ir.window import Shape
 from ftrain.onnx import names
 from ftrain.onnx.folding import Folded, Node, Slot
 from ftrain.onnx.views import Unsupported, View, in_order, is_in_order
-from ftrain.window import Shape
 
 Weights = dict[str, np.ndarray]
 _WEIGHTED = ("Conv", "Gemm", "MatMul", "BatchNormalization", "Mul")

@@ -16,7 +16,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from torch.nn.modules.dropout import _DropoutNd
 
 from ftrain.errors import FtrainError
-from ftrain.model import Model
+from ftrain.models.model import Model
 from ftrain.nn.module import UNTRACKED_STATISTICS
 from ftrain.nn.tensor import Misfit
 from ftrain.onnx import hints, importer, reading

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 import onnx
 
-from ftrain import records
 from ftrain.errors import FtrainError
+from ftrain.utilities import strict_json
 
 KEY = "ftrain.hint"
 UNUSED_KEY = "unused_tensors"  # in the model's metadata
@@ -38,13 +38,13 @@ def read(metadata: Mapping[str, str]) -> Hint:
     stored = json.loads(metadata[KEY])
     if trained := stored["trained"]:
         stored["trained"] = {int(index): name for index, name in trained.items()}
-    return records.parse(Hint, stored)
+    return strict_json.parse(Hint, stored)
 
 
 def unused_tensors(proto: onnx.ModelProto) -> set[str]:
     """The module's parameters and buffers that its output does not depend on."""
     stored = {entry.key: entry.value for entry in proto.metadata_props}
-    return set(records.parse(list[str], json.loads(stored.get(UNUSED_KEY, "[]"))))
+    return set(strict_json.parse(list[str], json.loads(stored.get(UNUSED_KEY, "[]"))))
 
 
 def untrainable(parameter: str, cause: str) -> FtrainError:

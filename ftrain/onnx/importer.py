@@ -7,12 +7,12 @@ from pathlib import Path
 import numpy as np
 import onnx
 
-from ftrain import input_scaling, ops
 from ftrain.datasets.layout import DeclaredInput, Layout
 from ftrain.errors import FtrainError
-from ftrain.functions import SIGMOID
-from ftrain.graph import INPUT, Graph
-from ftrain.model import Model, TargetScale
+from ftrain.ir import input_scaling, ops
+from ftrain.ir.functions import SIGMOID
+from ftrain.ir.graph import INPUT, Graph
+from ftrain.models.model import Model, TargetScale
 from ftrain.onnx import (
     foreign_operators,
     hints,

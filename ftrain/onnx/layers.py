@@ -5,12 +5,12 @@ import math
 
 import numpy as np
 
-from ftrain import ops, padding
 from ftrain.errors import FtrainError
+from ftrain.ir import ops, padding
+from ftrain.ir.window import Padding, Window
 from ftrain.onnx.builder import Builder
 from ftrain.onnx.folding import Node
 from ftrain.onnx.views import Unsupported, View, channels_along, in_order
-from ftrain.window import Padding, Window
 
 _NO_PADDING = (0, 0, 0, 0)
 

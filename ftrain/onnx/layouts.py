@@ -8,11 +8,11 @@ from onnx import TensorProto
 
 from ftrain.datasets.layout import Layout
 from ftrain.errors import FtrainError
-from ftrain.graph import Graph
+from ftrain.ir.graph import Graph
+from ftrain.ir.window import Shape
 from ftrain.onnx.builder import Builder
 from ftrain.onnx.folding import Folded, Node
 from ftrain.onnx.views import Unsupported, View, in_order
-from ftrain.window import Shape
 
 RESHAPES = ("Reshape", "Flatten", "Squeeze", "Unsqueeze")
 _SPATIAL = ("Conv", "MaxPool", "AveragePool", "GlobalAveragePool", "GlobalMaxPool")

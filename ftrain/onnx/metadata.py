@@ -11,10 +11,10 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from ftrain import records
 from ftrain.datasets.preprocess import Preprocess
-from ftrain.model import Model, TargetScale
-from ftrain.seen import Seen
+from ftrain.models.model import Model, TargetScale
+from ftrain.models.seen import Seen
+from ftrain.utilities import strict_json
 
 _KEYS = ("loss", "preprocess", "targets", "multi_label", "warning", "ranges", "seen")
 # The tensors of the two nodes that give a quantity its own unit.
@@ -54,8 +54,8 @@ def write(proto: onnx.ModelProto, model: Model) -> dict[str, Any]:
     own = {**facts, "bits": model.bits}
     if model.loss_is_open:
         del own["loss"]
-    if model.tops:
-        own["ranges"] = vars(_Ranges(_digest(model), model.tops, model.offsets))
+    if model.ranges:
+        own["ranges"] = vars(_Ranges(_digest(model), model.ranges, model.offsets))
     if seen := model.seen:
         own["seen"] = vars(
             _Fingerprints(_text(seen.trained), _text(seen.validated), seen.distinctive)
@@ -93,7 +93,7 @@ def restore_ranges(proto: onnx.ModelProto, model: Model) -> None:
     """Give the model the file's ranges, unless the file was edited since."""
     ranges = _entry(proto, "ranges", _Ranges)
     if ranges and ranges.sha256 == _digest(model):
-        model.tops, model.offsets = ranges.tops, ranges.offsets
+        model.ranges, model.offsets = ranges.tops, ranges.offsets
     model.check()
 
 
@@ -110,7 +110,7 @@ def take_target_scale(proto: onnx.ModelProto) -> TargetScale | None:
     for values in (graph.initializer, graph.input, graph.value_info):
         for value in [v for v in values if v.name in (_SCALED, _CENTRED, _STD, _MEAN)]:
             values.remove(value)
-    return records.parse(TargetScale, {"mean": mean, "std": std})
+    return strict_json.parse(TargetScale, {"mean": mean, "std": std})
 
 
 def _append_target_scale(graph: onnx.GraphProto, scale: TargetScale, outputs: int) -> None:
@@ -135,7 +135,7 @@ def _rename(graph: onnx.GraphProto, old: str, new: str) -> None:
 
 def _entry(proto: onnx.ModelProto, key: str, kind: Any) -> Any:
     text = next((e.value for e in proto.metadata_props if e.key == f"ftrain.{key}"), "null")
-    return records.parse(kind | None, json.loads(text))
+    return strict_json.parse(kind | None, json.loads(text))
 
 
 def _digest(model: Model) -> str:

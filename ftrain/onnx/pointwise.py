@@ -6,9 +6,9 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from ftrain import functions
 from ftrain.errors import FtrainError
-from ftrain.functions import PRIMITIVES, Expression, X
+from ftrain.ir import functions
+from ftrain.ir.functions import PRIMITIVES, Expression, X
 from ftrain.onnx import layers, scaling
 from ftrain.onnx.builder import Builder
 from ftrain.onnx.folding import Node

@@ -12,7 +12,7 @@ from google.protobuf.message import DecodeError
 from onnx import TensorProto, external_data_helper, numpy_helper
 
 from ftrain.errors import FtrainError
-from ftrain.graph import MAX_PARAMETERS
+from ftrain.ir.graph import MAX_PARAMETERS
 
 # One protobuf message holds 2 GiB; the rest of that is left for the graph.
 MAX_BYTES = 1900 << 20

@@ -6,10 +6,10 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from ftrain import ops
 from ftrain.errors import FtrainError
-from ftrain.graph import Graph
-from ftrain.model import Model
+from ftrain.ir import ops
+from ftrain.ir.graph import Graph
+from ftrain.models.model import Model
 from ftrain.onnx import hints, importer, reading
 from ftrain.onnx.folding import Node, Slot
 from ftrain.onnx.layouts import RESHAPES

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ftrain import ops
 from ftrain.errors import FtrainError
-from ftrain.functions import X
+from ftrain.ir import ops
+from ftrain.ir.functions import X
 from ftrain.onnx.builder import Builder, Weights, Writer, weighted_name
 from ftrain.onnx.folding import Node
 from ftrain.onnx.layers import as_written

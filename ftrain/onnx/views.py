@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from ftrain.errors import FtrainError
-from ftrain.functions import Expression, X
-from ftrain.window import Shape
+from ftrain.ir.functions import Expression, X
+from ftrain.ir.window import Shape
 
 
 class Unsupported(FtrainError):

@@ -7,13 +7,13 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
-from ftrain import ops
 from ftrain.datasets.layout import DeclaredInput, Layout
 from ftrain.errors import FtrainError
-from ftrain.functions import Expression, X
-from ftrain.graph import INPUT, Graph, Layer
-from ftrain.model import Model
-from ftrain.window import Window
+from ftrain.ir import ops
+from ftrain.ir.functions import Expression, X
+from ftrain.ir.graph import INPUT, Graph, Layer
+from ftrain.ir.window import Window
+from ftrain.models.model import Model
 
 OPSET, IR_VERSION = 17, 8
 _GRAPH_KEY = "ftrain.graph"

@@ -4,14 +4,16 @@ import dataclasses
 
 import numpy as np
 
-from ftrain.backends.base import Module, Outcome
-from ftrain.parallel.devices import Devices, merged, require_integers, share
-from ftrain.specs import Array, Handle, Program
+from ftrain.backends.base import Outcome
+from ftrain.ir.fusion import Module
+from ftrain.ir.specs import Array, Handle, Program
+from ftrain.numbers import integer_words
+from ftrain.parallel.devices import Devices, merged, share
 
 
 def shard(program: Program, parts: int) -> Program:
     """The program for one share. Its sums stay wide enough for the whole minibatch."""
-    require_integers(program)
+    integer_words(program.words)
     return dataclasses.replace(program, capacity=share(program.capacity, parts, 0).stop)
 
 

@@ -7,9 +7,8 @@ from typing import Any, ClassVar, TypeVar
 
 from ftrain.backends.base import Backend, Group
 from ftrain.controllers.module import ModuleController
-from ftrain.errors import FtrainError
-from ftrain.specs import Program, Report
-from ftrain.updates import Update
+from ftrain.ir.specs import Report
+from ftrain.quant.updates import Update
 
 Result = TypeVar("Result")
 
@@ -47,13 +46,6 @@ class Devices(Group):
         for done in wait(running, return_when=FIRST_EXCEPTION).done:
             done.result()
         return [done.result() for done in running]
-
-
-def require_integers(program: Program) -> None:
-    if program.words is None:
-        raise FtrainError(
-            "--bits float runs on one device in one process: float sums depend on their order"
-        )
 
 
 def share(samples: int, parts: int, index: int) -> slice:

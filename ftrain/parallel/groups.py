@@ -4,7 +4,7 @@ import dataclasses
 from contextlib import ExitStack, closing
 from pathlib import Path
 
-from ftrain.backends import open_one
+from ftrain.backends import open_backend
 from ftrain.backends.base import Backend
 from ftrain.errors import FtrainError
 from ftrain.options import Hardware
@@ -19,20 +19,23 @@ def check_devices(hardware: Hardware) -> None:
         raise FtrainError(f"--devices must be at most {MAX_DEVICES}, not {hardware.devices}")
 
 
-def open_group(hardware: Hardware, first: int = 0) -> Backend:
+def open_devices(hardware: Hardware, first: int = 0) -> Backend:
+    """`hardware.devices` devices as one. Other processes on this host took the `first` ones."""
+    if hardware.devices == 1 and not first:
+        return open_backend(hardware)
     check_devices(hardware)
-    devices = _open_devices(hardware, range(first, first + hardware.devices))
+    devices = _open_each(hardware, range(first, first + hardware.devices))
     strategy = hardware.strategy or "resident"
     if len(devices) == 1:
         return devices[0]
     if hardware.parallel == "pipeline":
-        from ftrain.planning import place
+        from ftrain.parallel.placement import place
 
         return Pipeline(devices, strategy, lambda program: place(program, hardware))
     return DataParallel(devices, strategy)
 
 
-def _open_devices(hardware: Hardware, numbers: range) -> list[Backend]:
+def _open_each(hardware: Hardware, numbers: range) -> list[Backend]:
     if hardware.backend == "emu":
         from ftrain.backends.emu.backend import EmuBackend
         from ftrain.backends.emu.runtime import open_device
@@ -44,7 +47,7 @@ def _open_devices(hardware: Hardware, numbers: range) -> list[Backend]:
         raise FtrainError("a process drives one board; for several, start a rank each with mpiexec")
     with ExitStack() as opened:
         devices = [
-            opened.enter_context(closing(open_one(_own_waveform(hardware, index))))
+            opened.enter_context(closing(open_backend(_own_waveform(hardware, index))))
             for index in numbers
         ]
         opened.pop_all()

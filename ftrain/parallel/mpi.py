@@ -11,7 +11,7 @@ import sys
 import tempfile
 import time
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -19,20 +19,19 @@ from typing import Any
 import numpy as np
 from mpi4py import MPI
 
-from ftrain import interrupts
-from ftrain.backends import open_backend
 from ftrain.backends.base import Backend
 from ftrain.errors import FtrainError
-from ftrain.files import PathLike
 from ftrain.options import Hardware
+from ftrain.parallel.groups import open_devices
 from ftrain.parallel.ranks import Ranks
-from ftrain.parallel.world import USER_ERRORS, OtherRankError, World
-from ftrain.run import Run
+from ftrain.parallel.world import USER_ERRORS, Content, OtherRankError, World
+from ftrain.utilities import interrupts
+from ftrain.utilities.files import PathLike
 
 log = logging.getLogger("ftrain")
 
 # A rank that has failed waits this long for the others to notice, and then aborts the job.
-_PATIENCE_SECONDS = 5
+_ABORT_SECONDS = 5
 # PoCL's limit on its threads, before and from version 4.
 _THREAD_LIMITS = ("POCL_MAX_PTHREAD_COUNT", "POCL_CPU_MAX_CU_COUNT")
 
@@ -73,16 +72,16 @@ class MpiWorld(World):
                         f"rank {rank} has {theirs.get(name)}; {remedy}"
                     )
 
-    def load_run(self, path: PathLike) -> Run:
-        run = Run.load(path) if self.leads else None
+    def load(self, path: PathLike, read: Callable[[PathLike], Content]) -> Content:
+        own = read(path) if self.leads else None
         content = Path(path).read_bytes() if self.leads else b""
         with self._exchange():
             content = self._gather_bytes(content)[0]
-        if run:
-            return run
+        if own:
+            return own
         with tempfile.TemporaryDirectory() as folder:
-            Path(folder, "run.h5").write_bytes(content)
-            return Run.load(Path(folder, "run.h5"))
+            Path(folder, "copy").write_bytes(content)
+            return read(Path(folder, "copy"))
 
     def open_backend(self, hardware: Hardware) -> Backend:
         """Ranks on one host take different devices, and divide the cores that they share."""
@@ -94,7 +93,7 @@ class MpiWorld(World):
             threads = max(len(cores) // places.count(own), 1)
             os.environ.update(dict.fromkeys(_THREAD_LIMITS, str(threads)))
         earlier = sum(other == host for other, _ in places[: self.rank])
-        backend = open_backend(hardware, first=earlier * hardware.devices)
+        backend = open_devices(hardware, first=earlier * hardware.devices)
         return Ranks(backend, hardware.strategy or "resident", self.rank, self.size, self._add_up)
 
     def _add_up(self, *buffers: np.ndarray) -> None:
@@ -118,7 +117,7 @@ class MpiWorld(World):
         cause = _cause(error)
         failures = np.ones(1, np.int32)
         answered = self._ranks.Iallreduce(MPI.IN_PLACE, failures)
-        deadline = time.monotonic() + _PATIENCE_SECONDS
+        deadline = time.monotonic() + _ABORT_SECONDS
         while not answered.Test():
             if cause and time.monotonic() > deadline:
                 if not isinstance(error, USER_ERRORS):

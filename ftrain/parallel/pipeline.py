@@ -10,16 +10,20 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from ftrain.backends.base import Backend, Module, Outcome
+from ftrain.backends.base import Backend, Outcome
 from ftrain.controllers.data import ordered_batches
 from ftrain.controllers.module import Placement
-from ftrain.controllers.transfer import Exchange, Piece, cut
-from ftrain.parallel.devices import Devices, merged, require_integers
-from ftrain.parallel.schedule import COMPUTE, Job, makespan, schedule
-from ftrain.specs import Array, Handle, Program
+from ftrain.controllers.transfer import Exchange, Partition, cut
+from ftrain.ir.fusion import Module
+from ftrain.ir.specs import Array, Handle, Program
+from ftrain.numbers import integer_words
+from ftrain.parallel.devices import Devices, merged
+from ftrain.parallel.schedule import COMPUTE, Task, makespan, schedule
 
 
-def device_programs(program: Program, pieces: Sequence[Piece], capacity: int) -> dict[int, Program]:
+def device_programs(
+    program: Program, pieces: Sequence[Partition], capacity: int
+) -> dict[int, Program]:
     """All that each device runs, by its number."""
     programs = {}
     for device in dict.fromkeys(piece.device for piece in pieces):
@@ -42,7 +46,7 @@ class Pipeline(Devices):
         self._place = place
 
     def allocate(self, program: Program) -> list[Module]:
-        require_integers(program)
+        integer_words(program.words)
         stages, self._microbatch = self._place(program)
         self._pieces = cut(program, stages)
         self._programs = device_programs(program, self._pieces, self._microbatch)
@@ -97,7 +101,7 @@ class Pipeline(Devices):
         values = self._results[handle.name]
         return values.reshape(handle.shape if isinstance(handle, Array) else (-1, *handle.shape))
 
-    def _modules_of(self, piece: Piece) -> list[Module]:
+    def _modules_of(self, piece: Partition) -> list[Module]:
         names = {spec.name for spec in piece.specs}
         return [m for m in self._devices[piece.device].modules if m.specs[0].name in names]
 
@@ -128,7 +132,9 @@ class Pipeline(Devices):
         if not cycles:
             return Outcome(reports)
         jobs = [
-            Job(piece.device, COMPUTE, "", sum(outcome.cycles.values()), *piece.traffic(microbatch))
+            Task(
+                piece.device, COMPUTE, "", sum(outcome.cycles.values()), *piece.traffic(microbatch)
+            )
             for piece, stage in ((self._pieces[n], self._outcomes[n]) for n in self._running)
             for microbatch, outcome in enumerate(stage)
         ]

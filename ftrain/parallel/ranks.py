@@ -9,12 +9,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ftrain.backends.base import Backend, Group, Module, Outcome
+from ftrain.backends.base import Backend, Group, Outcome
 from ftrain.controllers.module import ModuleController
+from ftrain.ir.fusion import Module
+from ftrain.ir.specs import Array, Handle, Program, Report, Spec
 from ftrain.parallel.data import shard
 from ftrain.parallel.devices import share
-from ftrain.specs import Array, Handle, Program, Report, Spec
-from ftrain.updates import Update
+from ftrain.quant.updates import Update
 
 
 class Ranks(Group):

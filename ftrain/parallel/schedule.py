@@ -8,7 +8,7 @@ from typing import NamedTuple
 COMPUTE, LINK, RECONFIGURATION = "compute", "link", "reconfiguration"
 
 
-class Job(NamedTuple):
+class Task(NamedTuple):
     device: int
     kind: str
     label: str
@@ -18,14 +18,14 @@ class Job(NamedTuple):
 
 
 class Slot(NamedTuple):
-    job: Job
+    job: Task
     start: float
     end: float
 
 
-def schedule(jobs: Sequence[Job]) -> list[Slot]:
+def schedule(jobs: Sequence[Task]) -> list[Slot]:
     """Each device takes its jobs in order. All share one link: first come, first served."""
-    queues: dict[int, deque[Job]] = defaultdict(deque)
+    queues: dict[int, deque[Task]] = defaultdict(deque)
     for job in jobs:
         queues[job.device].append(job)
     coming = {key for job in jobs for key in job.gives}

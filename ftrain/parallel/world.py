@@ -2,15 +2,15 @@
 
 import importlib.util
 import os
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any
+from typing import Any, TypeVar
 
-from ftrain.backends import open_backend
 from ftrain.backends.base import Backend
 from ftrain.errors import FtrainError
-from ftrain.files import PathLike
 from ftrain.options import Hardware
-from ftrain.run import Run
+from ftrain.parallel.groups import open_devices
+from ftrain.utilities.files import PathLike
 
 # Set by the launchers of MPICH and its relatives, and of Open MPI.
 _SIZES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE")
@@ -18,6 +18,8 @@ _SIZES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE")
 _RANK = "PMIX_RANK"
 # Those that the command line shows without a traceback.
 USER_ERRORS = (FtrainError, OSError, MemoryError)
+
+Content = TypeVar("Content")
 
 
 class OtherRankError(FtrainError):
@@ -37,13 +39,13 @@ class World:
     def agree(self, facts: dict[str, Any], remedy: str) -> None:
         """Refuse to go on unless all have the same facts."""
 
-    def load_run(self, path: PathLike) -> Run:
+    def load(self, path: PathLike, read: Callable[[PathLike], Content]) -> Content:
         """The leader's file; other hosts need no copy of it."""
-        return Run.load(path)
+        return read(path)
 
     def open_backend(self, hardware: Hardware) -> Backend:
         """The devices of all processes, as one."""
-        return open_backend(hardware)
+        return open_devices(hardware)
 
 
 def world() -> World:

@@ -1,7 +1,5 @@
-"""Choosing a design for a model, and predicting what it will do."""
+"""Predicting what a model will do on an FPGA, and on several."""
 
-from ftrain.planning.designs import check_fits, choose_design
-from ftrain.planning.placement import place
 from ftrain.planning.plans import Plan, plan
 
-__all__ = ["Plan", "check_fits", "choose_design", "place", "plan"]
+__all__ = ["Plan", "plan"]

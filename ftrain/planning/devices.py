@@ -6,13 +6,14 @@ from functools import cached_property
 
 import numpy as np
 
-from ftrain import specs
-from ftrain.hardware.image import Image
-from ftrain.hardware.registers import STREAMS
+from ftrain.compiler.image import Image
+from ftrain.cost.analytic import Cost, rough_cost, workloads
+from ftrain.cost.designs import beat_cycles, choose
+from ftrain.ir import specs
+from ftrain.ir.specs import Array, Handle, Program
+from ftrain.isa.registers import STREAMS
+from ftrain.numbers import ceil_div
 from ftrain.options import Hardware
-from ftrain.planning.designs import beat_cycles, choose
-from ftrain.planning.rough import Cost, rough_cost, workloads
-from ftrain.specs import Array, Handle, Program
 from ftrain.targets import load_target
 
 # A start's settings, registers and reports each cross the link by themselves.
@@ -21,7 +22,7 @@ _START_EXCHANGES = 2 * len(STREAMS) + 7
 _FOLLOWED_BLOCKS, _LINE = 8, (2, 4)
 
 
-class Device:
+class ModelledDevice:
     """Following descriptors takes time, so a program past `most_cycles` gets the rough count."""
 
     def __init__(self, program: Program, hardware: Hardware, most_cycles: float) -> None:
@@ -38,7 +39,7 @@ class Device:
 
     def costs(self, span: range, samples: int, resident: bool) -> list[Cost]:
         """Of the jobs that one start runs."""
-        key = span, -(-samples // self.design.lanes), resident
+        key = span, ceil_div(samples, self.design.lanes), resident
         if key not in self._known:
             self._known[key] = self._follow(*key) if self.exact else self._rough(span, samples)
         return self._known[key]
@@ -83,7 +84,7 @@ class Device:
         return [rough_cost(self.workloads[n], self.design, samples, self._beat) for n in span]
 
     def _follow(self, span: range, blocks: int, resident: bool) -> list[Cost]:
-        from ftrain.planning.cycles import price  # it imports MyHDL, for the blocks' latencies
+        from ftrain.cost.cycles import price  # it imports MyHDL, for the blocks' latencies
 
         if blocks > _FOLLOWED_BLOCKS:
             few, more = (np.array(self._follow(span, n, resident)) for n in _LINE)

@@ -10,10 +10,11 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from matplotlib.ticker import LogLocator, NullLocator
 
+from ftrain.cost.designs import Candidate, beat_cycles
+from ftrain.numbers import ceil_div
 from ftrain.parallel.schedule import COMPUTE, LINK, RECONFIGURATION
-from ftrain.planning.designs import Candidate, beat_cycles
 from ftrain.planning.plans import DEVICE_COUNTS
-from ftrain.plots import new_figure
+from ftrain.runs.plots import new_figure
 
 if TYPE_CHECKING:
     from ftrain.planning.plans import Plan
@@ -75,7 +76,7 @@ def timeline(plan: "Plan", axes: Axes) -> None:
             style = {"rotation": 90, "ha": "center", "va": "center", "size": 9 - len(step.devices)}
             axes.text((start + end) / 2 * scale, job.device, name, parse_math=False, **style)  # type: ignore[arg-type]
     axes.set(xlabel=f"Time in one step ({unit})", ylabel="Device", xlim=(0, step.seconds * scale))
-    axes.set_yticks(range(0, len(step.devices), -(-len(step.devices) // 8)))
+    axes.set_yticks(range(0, len(step.devices), ceil_div(len(step.devices), 8)))
     axes.invert_yaxis()
     kinds = dict.fromkeys(slot.job.kind for slot in slots)
     handles = [Patch(color=_COLOURS[kind], label=kind.capitalize()) for kind in kinds]

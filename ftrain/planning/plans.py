@@ -5,21 +5,21 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from ftrain import options, preparation
+from ftrain import options
+from ftrain.cost.designs import Candidate, Search, beat_cycles
 from ftrain.errors import FtrainError
-from ftrain.finetuning import frozen_parameters
-from ftrain.graph import Graph
-from ftrain.hardware.design import Design
-from ftrain.lowering import lower_training
+from ftrain.ir.graph import Graph
+from ftrain.ir.lowering import lower_training
+from ftrain.ir.specs import Program
+from ftrain.isa.design import Design
+from ftrain.loading import pairing
+from ftrain.models.finetuning import frozen_parameters
 from ftrain.numbers import word_format
 from ftrain.options import Hardware, Recipe
 from ftrain.parallel.groups import check_devices
 from ftrain.parallel.schedule import COMPUTE, LINK, RECONFIGURATION
-from ftrain.planning.designs import Candidate, Search, beat_cycles
-from ftrain.planning.rough import modules_of, workloads
-from ftrain.planning.timeline import MODES, Entry, Step, model_step
-from ftrain.run import Run
-from ftrain.specs import Program
+from ftrain.planning.timeline import MODES, Entry, StepTimeline, model_step
+from ftrain.runs.run import Run
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -39,7 +39,7 @@ def plan(model: Any, data: Any = None, **settings: Any) -> "Plan":
     given, hardware = options.split(settings)
     check_devices(hardware)
     recipe = Recipe(**given)
-    loaded = preparation.sized_model(model, data, recipe)
+    loaded = pairing.sized_model(model, data, recipe)
     found = Plan(loaded.name, training_program(loaded.graph, recipe, recipe.batch_size), hardware)
     if hardware.target and found.misfit:
         raise FtrainError(found.misfit)
@@ -75,7 +75,7 @@ class Plan:
     hardware: Hardware
 
     def __post_init__(self) -> None:
-        self.step: Step = model_step(self.program, self.hardware, _THOROUGH)
+        self.step: StepTimeline = model_step(self.program, self.hardware, _THOROUGH)
         self._device = max(self.step.devices.values(), key=lambda device: device.dram_bytes)
         self.target = self._device.target
 
@@ -123,7 +123,7 @@ class Plan:
     def facts(self) -> dict[str, Any]:
         """For JSON."""
         step, design, device = self.step, self.design, self._device
-        macs = sum(work.macs for work in workloads(self.program, modules_of(self.program)))
+        macs = self.program.macs
         multipliers = sum(each.design.multipliers for each in step.devices.values())
         kinds = (COMPUTE, LINK, RECONFIGURATION)
         facts: dict[str, Any] = {

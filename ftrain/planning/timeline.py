@@ -11,16 +11,16 @@ from typing import NamedTuple
 from ftrain.controllers.data import ordered_batches
 from ftrain.controllers.module import segment_spans
 from ftrain.controllers.transfer import cut
+from ftrain.cost.analytic import Cost
+from ftrain.cost.designs import PER_MODULE, choose
+from ftrain.ir.specs import Program, Tensor
 from ftrain.options import Hardware
 from ftrain.parallel.data import shard
 from ftrain.parallel.devices import share
 from ftrain.parallel.pipeline import device_programs
-from ftrain.parallel.schedule import COMPUTE, LINK, RECONFIGURATION, Job, Slot, makespan, schedule
-from ftrain.planning.designs import PER_MODULE, choose
-from ftrain.planning.devices import Device
-from ftrain.planning.placement import place
-from ftrain.planning.rough import Cost
-from ftrain.specs import Program, Tensor
+from ftrain.parallel.placement import place
+from ftrain.parallel.schedule import COMPUTE, LINK, RECONFIGURATION, Slot, Task, makespan, schedule
+from ftrain.planning.devices import ModelledDevice
 
 MODES = ("data", "pipeline")
 _STARTED, _FINISHED = "started", "finished"
@@ -36,11 +36,11 @@ class Entry(NamedTuple):
 
 
 @dataclass
-class Step:
+class StepTimeline:
     hardware: Hardware  # with its strategy, and its mode if there are several devices
     samples: int
-    devices: dict[int, Device] = field(default_factory=dict)
-    jobs: list[Job] = field(default_factory=list)
+    devices: dict[int, ModelledDevice] = field(default_factory=dict)
+    jobs: list[Task] = field(default_factory=list)
     modules: dict[str, Entry] = field(default_factory=dict)
 
     @cached_property
@@ -68,18 +68,18 @@ class Step:
 
     def reconfigure(self, number: int) -> None:
         seconds = self.devices[number].target.reconfiguration_seconds
-        self.jobs.append(Job(number, RECONFIGURATION, "reconfigure", seconds))
+        self.jobs.append(Task(number, RECONFIGURATION, "reconfigure", seconds))
 
     def start(self, number: int, span: range, samples: int, counted: bool = True) -> None:
         device = self.devices[number]
-        self.jobs.append(Job(number, LINK, "start", device.start_seconds))
+        self.jobs.append(Task(number, LINK, "start", device.start_seconds))
         costs = device.costs(span, samples, self.hardware.strategy != PER_MODULE)
         for index, cost in zip(span, costs, strict=True):
             name, macs = (
                 device.image.jobs[index].module.name,
                 device.workloads[index].macs * samples,
             )
-            self.jobs.append(Job(number, COMPUTE, name, device.seconds(cost.cycles)))
+            self.jobs.append(Task(number, COMPUTE, name, device.seconds(cost.cycles)))
             if earlier := self.modules.get(name):
                 macs, cost = (
                     macs + earlier.macs,
@@ -99,18 +99,18 @@ def settled(program: Program, hardware: Hardware) -> Hardware:
     return min(both, key=lambda option: model_step(program, option, most_cycles=0).seconds)
 
 
-def model_step(program: Program, hardware: Hardware, most_cycles: float) -> Step:
+def model_step(program: Program, hardware: Hardware, most_cycles: float) -> StepTimeline:
     """Programs of more than `most_cycles` get the rough count."""
-    step = Step(settled(program, hardware), program.capacity)
+    step = StepTimeline(settled(program, hardware), program.capacity)
     pipelined = step.hardware.devices > 1 and step.hardware.parallel == "pipeline"
     (_pipeline if pipelined else _data)(step, program, most_cycles)
     return step
 
 
-def _data(step: Step, program: Program, most_cycles: float) -> None:
+def _data(step: StepTimeline, program: Program, most_cycles: float) -> None:
     """The host writes to every device, starts them all, and reads when all are done."""
     count = min(step.hardware.devices, program.capacity)
-    device = Device(shard(program, count), step.hardware, most_cycles)
+    device = ModelledDevice(shard(program, count), step.hardware, most_cycles)
     step.devices = dict.fromkeys(range(count), device)
     tensors = [handle for handle in program.given if isinstance(handle, Tensor)]
     modules = [job.module for job in device.image.jobs]
@@ -124,32 +124,32 @@ def _data(step: Step, program: Program, most_cycles: float) -> None:
             started, finished = (
                 [(stage, span.start, n) for n in range(count)] for stage in (_STARTED, _FINISHED)
             )
-            step.jobs.append(Job(number, LINK, label, seconds, gives=[started[number]]))
-            step.jobs.append(Job(number, COMPUTE, "", 0, needs=started))
+            step.jobs.append(Task(number, LINK, label, seconds, gives=[started[number]]))
+            step.jobs.append(Task(number, COMPUTE, "", 0, needs=started))
             if step.hardware.strategy == PER_MODULE:
                 for index in span:
                     step.reconfigure(number)
                     step.start(number, range(index, index + 1), samples, counted=not number)
             else:
                 step.start(number, span, samples, counted=not number)
-            step.jobs.append(Job(number, COMPUTE, "", 0, gives=[finished[number]]))
+            step.jobs.append(Task(number, COMPUTE, "", 0, gives=[finished[number]]))
             made = {handle.name for index in span for handle in modules[index].kept}
             results = [handle for handle in program.results if handle.name in made]
             seconds = device.transfer_seconds(results, samples)
-            step.jobs.append(Job(number, LINK, "gradients", seconds, needs=finished))
+            step.jobs.append(Task(number, LINK, "gradients", seconds, needs=finished))
             label, seconds = "factors", 0  # they are counted with the weights
 
 
-def _pipeline(step: Step, program: Program, most_cycles: float) -> None:
+def _pipeline(step: StepTimeline, program: Program, most_cycles: float) -> None:
     stages, microbatch = place(program, step.hardware)
     pieces = cut(program, stages)
     programs = device_programs(program, pieces, microbatch)
     each = most_cycles / len(programs)
-    step.devices = {n: Device(own, step.hardware, each) for n, own in programs.items()}
+    step.devices = {n: ModelledDevice(own, step.hardware, each) for n, own in programs.items()}
     started = [(_STARTED, number) for number in programs]
     for (number, device), key in zip(step.devices.items(), started, strict=True):
-        step.jobs.append(Job(number, LINK, "weights", device.weight_seconds, gives=[key]))
-        step.jobs.append(Job(number, COMPUTE, "", 0, needs=started))
+        step.jobs.append(Task(number, LINK, "weights", device.weight_seconds, gives=[key]))
+        step.jobs.append(Task(number, COMPUTE, "", 0, needs=started))
     barriers = [specs[-1].outputs[0].name for specs in program.segments()]
     batch = range(program.capacity)
     sizes = [len(batch[part]) for part in ordered_batches(len(batch), microbatch)]
@@ -164,7 +164,7 @@ def _pipeline(step: Step, program: Program, most_cycles: float) -> None:
             if piece.segment:  # a barrier waits for every microbatch
                 received += [(barriers[piece.segment - 1], len(sizes) - 1)]
             seconds = device.transfer_seconds(list(piece.receives.values()), samples)
-            step.jobs.append(Job(number, LINK, "receive", seconds, needs=received))
+            step.jobs.append(Task(number, LINK, "receive", seconds, needs=received))
             step.start(number, range(own[0], own[-1] + 1), samples)
             seconds = device.transfer_seconds(piece.sends, samples)
-            step.jobs.append(Job(number, LINK, "send", seconds, gives=sent))
+            step.jobs.append(Task(number, LINK, "send", seconds, gives=sent))

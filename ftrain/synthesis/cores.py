@@ -5,16 +5,16 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from ftrain import boards
 from ftrain.conversion.request import Build, read_request
+from ftrain.cost.designs import check_fits
 from ftrain.errors import FtrainError
-from ftrain.files import PathLike
-from ftrain.hardware.emit import emit
-from ftrain.planning import check_fits
+from ftrain.hdl.emit import emit
+from ftrain.synthesis import soc
 from ftrain.synthesis.flow import build
 from ftrain.synthesis.project import Project
 from ftrain.synthesis.report import Report
 from ftrain.targets import Target, load_target
+from ftrain.utilities.files import PathLike
 
 
 def synthesise(
@@ -51,7 +51,7 @@ def synthesise(
             project, target, folder, route=route, seed=seed, force=force, progress=progress
         )
         if report.bitstream and not report.timing_harness:
-            report.notes.append(boards.loading_note(target, report.bitstream))
+            report.notes.append(soc.loading_note(target, report.bitstream))
         reports.append(report)
     slowest = min(reports, key=lambda report: (report.fmax_mhz or 0, -report.resources["lut"]))
     slowest.designs = [
@@ -69,6 +69,6 @@ def synthesise(
 
 
 def _project(wanted: Build, target: Target) -> Project:
-    return boards.soc_project(wanted.design, target) or Project(
+    return soc.soc_project(wanted.design, target) or Project(
         wanted.top, emit(wanted.design, top=wanted.top)
     )

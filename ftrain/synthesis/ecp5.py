@@ -3,7 +3,6 @@
 import json
 
 from ftrain.errors import FtrainError
-from ftrain.outputs import render, write_files
 from ftrain.synthesis.floorplan import pin_blocks
 from ftrain.synthesis.project import Project
 from ftrain.synthesis.report import MissedClock, Report
@@ -11,6 +10,7 @@ from ftrain.synthesis.stages import Runner, Stage
 from ftrain.synthesis.timing import read_clocks
 from ftrain.targets import RESOURCES, Target
 from ftrain.targets.target import ECP5_PART
+from ftrain.utilities.generated import render, write_files
 
 _PACKAGES = {"BG": "CABGA", "MG": "CSFBGA", "TG": "TQFP"}
 _PLACED = {"lut": "TRELLIS_COMB", "ff": "TRELLIS_FF", "bram": "DP16KD", "dsp": "MULT18X18D"}

@@ -11,7 +11,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ftrain.files import write_atomically
+from ftrain.utilities.files import write_atomically
 
 _RAM, _MULTIPLIER = "DP16KD", "MULT18X18D"
 _LEAST_MULTIPLIERS = 64

@@ -3,8 +3,6 @@
 import json
 from pathlib import Path
 
-from ftrain.files import PathLike, write_atomically
-from ftrain.outputs import claim, render, write_files
 from ftrain.synthesis.ecp5 import Ecp5Route
 from ftrain.synthesis.families import FAMILIES, count_resources
 from ftrain.synthesis.programs import PROGRAMS, find_command
@@ -12,6 +10,8 @@ from ftrain.synthesis.project import Project
 from ftrain.synthesis.report import Report
 from ftrain.synthesis.stages import Runner, Stage
 from ftrain.targets import Target, load_target
+from ftrain.utilities.files import PathLike, write_atomically
+from ftrain.utilities.generated import claim, render, write_files
 
 REPORT = "report.json"
 _CONSTRAINTS = {"vivado": "constraints.xdc", "quartus": "constraints.sdc"}

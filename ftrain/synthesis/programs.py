@@ -10,9 +10,9 @@ from functools import cache
 
 import filelock
 
-from ftrain import tools
 from ftrain.errors import FtrainError
-from ftrain.folders import cache_folder
+from ftrain.utilities import tools
+from ftrain.utilities.folders import cache_folder
 
 log = logging.getLogger(__name__)
 

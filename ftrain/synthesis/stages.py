@@ -16,8 +16,8 @@ from typing import NamedTuple
 from tqdm import tqdm
 
 from ftrain.errors import FtrainError
-from ftrain.folders import cache_folder
 from ftrain.synthesis.programs import find_command, start_once
+from ftrain.utilities.folders import cache_folder
 
 log = logging.getLogger(__name__)
 

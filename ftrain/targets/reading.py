@@ -11,8 +11,8 @@ import platformdirs
 import tomli
 
 from ftrain.errors import FtrainError
-from ftrain.files import PathLike
 from ftrain.targets.target import BOARDS, ECP5_PART, Target
+from ftrain.utilities.files import PathLike
 
 DEFAULT_TARGET = "ecp5-85f"
 _LARGEST_FILE = 1 << 16

@@ -6,8 +6,8 @@ import re
 import pytest
 
 from ftrain.cli import build_parser
-from ftrain.hardware import registers
-from tests import docs
+from ftrain.isa import registers
+from tests.helpers import docs
 
 each_page = pytest.mark.parametrize("page", docs.PAGES, ids=lambda page: page.stem)
 

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from ftrain import FtrainError
 from ftrain.numbers import Format, magnitude, peak, round_shift
-from ftrain.weights import MasterWeights
+from ftrain.quant.master_weights import MasterWeights
 
 sums = st.integers(-(2**55), 2**55)
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests import docs
+from tests.helpers import docs
 
 
 @pytest.mark.parametrize("page", docs.PAGES, ids=lambda page: page.stem)

@@ -7,19 +7,20 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyopencl as cl
 
-from ftrain.backends.base import Backend, Module, Outcome
+from ftrain.backends.base import Backend, Outcome
 from ftrain.backends.emu import update
 from ftrain.backends.emu.codegen import Generator
 from ftrain.backends.emu.fusion import fuse
 from ftrain.backends.emu.isa import Isa
 from ftrain.backends.emu.launchers import Chained, Launcher, Queued
 from ftrain.backends.emu.layout import Layouts
-from ftrain.backends.emu.memory import Memory
+from ftrain.backends.emu.memory import Buffers
 from ftrain.backends.emu.operands import Control, Kernel
 from ftrain.backends.emu.programs import context_of
-from ftrain.errors import FtrainError
-from ftrain.specs import Arguments, Array, Handle, Program, Report
-from ftrain.updates import Update
+from ftrain.ir.fusion import Module
+from ftrain.ir.specs import Arguments, Array, Handle, Program, Report
+from ftrain.numbers import integer_words
+from ftrain.quant.updates import Update
 
 
 class _Compiled(NamedTuple):
@@ -40,10 +41,9 @@ class EmuBackend(Backend):
         self._observed: list[str] = []
 
     def allocate(self, program: Program) -> list[Module]:
-        if program.words is None:
-            raise FtrainError("--bits float needs --backend ref")
+        integer_words(program.words)
         layouts, self._control, self._launcher, self._kernels = self._compiled_of(program)
-        self._memory = Memory(self._queue, program, layouts, self._control.array)
+        self._memory = Buffers(self._queue, program, layouts, self._control.array)
         self._settings = self._memory.host_view(self._control.array).data  # quick to index
         self._launcher.bind(self._memory)
         return list(self._kernels)

@@ -3,8 +3,6 @@
 from types import SimpleNamespace
 from typing import Any
 
-from ftrain import specs
-from ftrain.backends.base import Module
 from ftrain.backends.emu.convolutions import convolution_kernels
 from ftrain.backends.emu.fusion import is_depthwise, pointwise_inputs
 from ftrain.backends.emu.gradients import gradient_kernel
@@ -14,8 +12,10 @@ from ftrain.backends.emu.operands import Control, Kernel, Operands
 from ftrain.backends.emu.programs import render
 from ftrain.backends.emu.stages import make_stages
 from ftrain.backends.emu.tiling import Tiling, axes
-from ftrain.numbers import SOFTMAX_FRACTION_BITS
-from ftrain.specs import Program, Tensor
+from ftrain.ir import specs
+from ftrain.ir.fusion import Module
+from ftrain.ir.specs import Program, Tensor
+from ftrain.numbers import SOFTMAX_FRACTION_BITS, ceil_div
 
 _POINTWISE_CHANNELS = 64
 _SQUARES_AT_ONCE = 8
@@ -132,7 +132,7 @@ class Generator:
         if source.form is Form.PLAIN and target.form is Form.SAMPLES and rows * columns == 1:
             loaded = "channel"
         (other,) = counts.keys() - {loaded, stored}
-        squares = min(-(-counts[loaded] // lanes), _SQUARES_AT_ONCE)
+        squares = min(ceil_div(counts[loaded], lanes), _SQUARES_AT_ONCE)
         sizes = {loaded: squares * lanes, stored: lanes, other: _SQUARES_AT_ONCE // squares}
         tilings = {axis: Tiling(count, sizes[axis]) for axis, count in counts.items()}
         operands = self._operands(target.form)

@@ -4,11 +4,12 @@ import dataclasses
 from types import SimpleNamespace
 from typing import Any
 
-from ftrain import specs
 from ftrain.backends.emu.isa import Isa
 from ftrain.backends.emu.operands import Kernel, Operands
 from ftrain.backends.emu.tiling import INT32_MAX, Span, Tiling, axes
-from ftrain.specs import Array, Program
+from ftrain.ir import specs
+from ftrain.ir.specs import Array, Program
+from ftrain.numbers import ceil_div
 
 # With channels in the lanes, each position takes a general register for its pointer.
 _MOST_POSITIONS = 8
@@ -35,8 +36,8 @@ def convolution_kernels(
     if operands.by_channel:
         template = "conv_by_channel.cl"
         down, across = (
-            -(-out_rows // window["rows"].phases),
-            -(-out_columns // window["columns"].phases),
+            ceil_div(out_rows, window["rows"].phases),
+            ceil_div(out_columns, window["columns"].phases),
         )
         values = _by_channel(outputs, down, across, isa)
         values["zeros"] = operands.pointer(Array(f"{spec.name}:zeros", (depth,)), "int")
@@ -52,7 +53,7 @@ def convolution_kernels(
         values = {"tiling": tiling, "size": tiling.size, "steps": out_columns}
         values.update(groups=spec.groups, group_depth=group_depth, depth_stride=depth_stride)
         values.update(_HALF_FULL if 2 * program.capacity <= isa.lanes else _FULL)
-    tiling, pairs = values["tiling"], -(-depth // 2)
+    tiling, pairs = values["tiling"], ceil_div(depth, 2)
     packing, weights, order = _weights(spec, operands.fresh(), tiling, depth, group_depth)
     span = Span.of(program.words, 16) if head.wide else Span(1, INT32_MAX)
     kernel = operands.kernel(
@@ -82,12 +83,12 @@ def convolution_kernels(
 
 def _by_channel(outputs: int, down: int, across: int, isa: Isa) -> dict[str, Any]:
     """A step makes `halves` half vectors of sums, at each of `positions` positions."""
-    halves, most = -(-outputs // (isa.lanes // 2)), 4 if isa.accumulators >= 24 else 2
+    halves, most = ceil_div(outputs, isa.lanes // 2), 4 if isa.accumulators >= 24 else 2
     if halves > most:
-        halves = 2 if -(-outputs // isa.lanes) % 2 else most
+        halves = 2 if ceil_div(outputs, isa.lanes) % 2 else most
     positions = Tiling.evenly(down * across, min(isa.accumulators // halves, _MOST_POSITIONS))
     strips = Tiling.evenly(positions.tiles, min(_STEPS, positions.tiles // 8))
-    vectors = -(-halves // 2)
+    vectors = ceil_div(halves, 2)
     return {
         "tiling": Tiling(outputs, halves * isa.lanes // 2),
         "halves": halves,
@@ -109,7 +110,7 @@ def _weights(
     group_depth: int,
 ) -> tuple[list[Kernel], Array, dict[str, int]]:
     """The kernels that pair up the weights, where they end up, and their strides in pairs."""
-    forward, pairs = isinstance(spec, specs.Conv), -(-depth // 2)
+    forward, pairs = isinstance(spec, specs.Conv), ceil_div(depth, 2)
     paired = forward and spec.window.taps == 1 and depth % 2 == 0
     # A short last tile reads the rows of zeros that follow an array.
     if paired and (tiling.even or spec.groups == 1) and not operands.by_channel:

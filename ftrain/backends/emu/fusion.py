@@ -1,9 +1,11 @@
 """Which specs the emulator runs as one kernel."""
 
-from ftrain import specs
-from ftrain.backends.base import Module
-from ftrain.specs import Program, Spec, Tensor
-from ftrain.window import Window
+from functools import partial
+
+from ftrain.ir import specs
+from ftrain.ir.fusion import Module, chains
+from ftrain.ir.specs import Program, Spec, Tensor
+from ftrain.ir.window import Window
 
 # Longer chains gain nothing, and compile slowly.
 _MOST_SPECS = 6
@@ -13,15 +15,9 @@ Convolution = specs.Conv | specs.ConvInputGradient | specs.ConvWeightGradient
 
 def fuse(program: Program) -> list[Module]:
     """Chain each pointwise spec to the one before it, where it takes that one's output."""
-    chains: list[list[Spec]] = []
-    for spec in program.specs:
-        if chains and _continues(chains[-1], spec, program):
-            chains[-1].append(spec)
-        else:
-            chains.append([spec])
     return [
         Module(tuple(chain), frozenset(s.name for s in chain[:-1] if _is_private(s, program)))
-        for chain in chains
+        for chain in chains(program, partial(_continues, program=program))
     ]
 
 

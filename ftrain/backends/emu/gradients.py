@@ -6,7 +6,8 @@ from ftrain.backends.emu.fusion import is_dense, is_depthwise
 from ftrain.backends.emu.isa import Isa
 from ftrain.backends.emu.operands import C_TYPES, Kernel, Operands
 from ftrain.backends.emu.tiling import Span, Tiling, axes, gradient_tile
-from ftrain.specs import ConvWeightGradient, Program
+from ftrain.ir.specs import ConvWeightGradient, Program
+from ftrain.numbers import ceil_div
 
 # Positions whose output gradients stay in the first-level cache while a kernel reads them.
 _CACHED_POSITIONS = 128
@@ -54,7 +55,7 @@ def _by_sample(spec: ConvWeightGradient, isa: Isa, span: Span, cores: int) -> _C
         isa.accumulators,
     )
     # Split the inputs as well, until each core has several work-items.
-    wanted = -(-4 * cores // (spec.groups * outputs.tiles))
+    wanted = ceil_div(4 * cores, spec.groups * outputs.tiles)
     shares = Tiling.evenly(inputs.tiles, inputs.tiles // wanted)
     positions = min(span.steps, _CACHED_POSITIONS)
     columns_at_once = Tiling.evenly(out_columns, positions).size
@@ -71,10 +72,10 @@ def _by_sample(spec: ConvWeightGradient, isa: Isa, span: Span, cores: int) -> _C
 
 def _by_channel(spec: ConvWeightGradient, isa: Isa, cores: int) -> _Choice:
     inputs, outputs, depthwise = spec.x.shape[0], spec.dy.shape[0], is_depthwise(spec)
-    input_vectors, output_vectors = (-(-count // isa.lanes) for count in (inputs, outputs))
+    input_vectors, output_vectors = (ceil_div(count, isa.lanes) for count in (inputs, outputs))
     all_taps = spec.window.taps + bool(spec.bias_sums)
     shares = Tiling.evenly(all_taps, 1 if depthwise else isa.lanes // inputs).tiles
-    merged = Tiling(all_taps, -(-all_taps // (shares + -shares % cores)))
+    merged = Tiling(all_taps, ceil_div(all_taps, shares + -shares % cores))
     halves = 1 + (inputs * merged.size > isa.lanes // 2)
     # A power of two, so that it divides the lanes.
     at_once = 1 << (isa.accumulators // halves).bit_length() - 1
@@ -94,10 +95,10 @@ def _by_channel(spec: ConvWeightGradient, isa: Isa, cores: int) -> _Choice:
 
 
 def _dense(spec: ConvWeightGradient, isa: Isa, span: Span, capacity: int, cores: int) -> _Choice:
-    blocks, pairs = -(-capacity // isa.lanes), -(-min(capacity, isa.lanes) // 2)
+    blocks, pairs = ceil_div(capacity, isa.lanes), ceil_div(min(capacity, isa.lanes), 2)
     blocks_at_once = min(blocks, min(span.steps, _CACHED_PAIRS) // pairs)
     room = min(_CACHED_PAIRS // (blocks_at_once * pairs), _MOST_VECTORS)
-    vectors = Tiling.evenly(-(-spec.x.size // isa.lanes), room)
+    vectors = Tiling.evenly(ceil_div(spec.x.size, isa.lanes), room)
     outputs = Tiling.evenly(spec.dy.size, isa.accumulators // 2)
     shares = Tiling.evenly(outputs.tiles, outputs.tiles * vectors.tiles // (4 * cores))
     sizes = {

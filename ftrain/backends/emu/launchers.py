@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyopencl as cl
 
-from ftrain.backends.emu.memory import Memory
+from ftrain.backends.emu.memory import Buffers
 from ftrain.backends.emu.operands import Kernel, Source
 from ftrain.backends.emu.programs import build, render
 
@@ -33,10 +33,10 @@ class Launcher(ABC):
     def _render(self, sources: list[Source]) -> str: ...
 
     @abstractmethod
-    def bind(self, memory: Memory) -> None: ...
+    def bind(self, memory: Buffers) -> None: ...
 
     @abstractmethod
-    def run(self, memory: Memory, chosen: Sequence[int], samples: int) -> None:
+    def run(self, memory: Buffers, chosen: Sequence[int], samples: int) -> None:
         """Run the kernels of these numbers, and wait for them."""
 
 
@@ -46,7 +46,7 @@ class Queued(Launcher):
     def _render(self, sources: list[Source]) -> str:
         return render("launches.cl", sources=sources, chained=False)
 
-    def bind(self, memory: Memory) -> None:
+    def bind(self, memory: Buffers) -> None:
         self._bound = [cl.Kernel(self._built, f"kernel{number}") for number in self._functions]
         for bound, kernel in zip(self._bound, self._kernels, strict=True):
             for index, (operand, offset) in enumerate(kernel.pointers):
@@ -54,7 +54,7 @@ class Queued(Launcher):
                 bound.set_arg(2 * index, place.buffer)
                 bound.set_arg(2 * index + 1, np.uint64(place.offset + offset))
 
-    def run(self, memory: Memory, chosen: Sequence[int], samples: int) -> None:
+    def run(self, memory: Buffers, chosen: Sequence[int], samples: int) -> None:
         # A CPU runs one work-item's loops best when nothing wraps them.
         group = (1,) if self._queue.device.type & cl.device_type.CPU else None
         uploading = memory.upload()  # PyOpenCL waits for it when this name goes
@@ -74,7 +74,7 @@ class Chained(Launcher):
         sizes = {"workers": self._workers, "row": self._row, "spacing": _SPACING, "spins": _SPINS}
         return render("launches.cl", sources=sources, chained=True, **sizes)
 
-    def bind(self, memory: Memory) -> None:
+    def bind(self, memory: Buffers) -> None:
         self._table = np.zeros((len(self._kernels), self._row), np.uint64)
         self._table[:, 0] = self._functions
         for row, kernel in zip(self._table, self._kernels, strict=True):
@@ -85,7 +85,7 @@ class Chained(Launcher):
         self._last: _Run | None = None
         self._span = (0, 0)
 
-    def run(self, memory: Memory, chosen: Sequence[int], samples: int) -> None:
+    def run(self, memory: Buffers, chosen: Sequence[int], samples: int) -> None:
         run = self._choose(chosen, samples)
         run.counters[:, :, 0] = 0
         # A worker that gives up waiting is back at the next launch, so long steps get several.

@@ -7,11 +7,12 @@ from enum import Enum
 
 import numpy as np
 
-from ftrain import specs
-from ftrain.backends.base import Module
 from ftrain.backends.emu.fusion import is_dense, is_depthwise
-from ftrain.specs import Program, Spec, Tensor
-from ftrain.window import Shape
+from ftrain.ir import specs
+from ftrain.ir.fusion import Module
+from ftrain.ir.specs import Program, Spec, Tensor
+from ftrain.ir.window import Shape
+from ftrain.numbers import ceil_div
 
 # A kernel's last tile may read this many channels or vectors beyond the real ones.
 _SLACK = 32
@@ -44,7 +45,11 @@ class Layout:
     def vector_shape(self) -> Shape:
         """The vectors of a block."""
         channels, rows, columns = self.shape
-        return -(-channels // self.lanes) if self.form is Form.CHANNELS else channels, rows, columns
+        return (
+            ceil_div(channels, self.lanes) if self.form is Form.CHANNELS else channels,
+            rows,
+            columns,
+        )
 
     @property
     def vector_strides(self) -> list[int]:
@@ -53,7 +58,7 @@ class Layout:
     def view(self, memory: np.ndarray, samples: int) -> np.ndarray:
         """The words in `memory`, by block, sample, channel, row and column."""
         block, *inner = (2 * stride for stride in self.strides)
-        shape = (-(-samples // self.block_samples), self.block_samples, *self.shape)
+        shape = (ceil_div(samples, self.block_samples), self.block_samples, *self.shape)
         return np.ndarray(shape, np.int16, memory, strides=(block, 2, *inner))
 
 
@@ -81,7 +86,7 @@ class Layouts:
         channels, rows, columns = tensor.shape
         lanes, name = self._lanes, f"{tensor.name}:{form.value}"
         if form is Form.CHANNELS:
-            pitch = -(-channels // lanes) * lanes
+            pitch = ceil_div(channels, lanes) * lanes
             strides = (rows * columns * pitch, 1, columns * pitch, pitch)
             words = self._capacity * strides[0] + _SLACK * lanes
         elif form is Form.PLAIN:
@@ -98,7 +103,7 @@ class Layouts:
                 vectors = (rows * columns * pitch, 1, columns * pitch, pitch)
             block, channel, row, column = (lanes * count for count in vectors)
             strides = (block, channel, row, column)
-            words = -(-self._capacity // lanes) * block + _SLACK * widest * lanes
+            words = ceil_div(self._capacity, lanes) * block + _SLACK * widest * lanes
         return Layout(name, form, tensor.shape, lanes, strides, 2 * words)
 
     def _form(self, module: Module) -> Form:

@@ -9,7 +9,8 @@ import pyopencl as cl
 from ftrain.backends.emu.layout import Layout, Layouts
 from ftrain.backends.emu.operands import Operand
 from ftrain.errors import FtrainError
-from ftrain.specs import Array, Handle, Program
+from ftrain.ir.specs import Array, Handle, Program
+from ftrain.numbers import ceil_div
 
 _ALIGNMENT = 4096
 # A kernel's last tile may read this many entries and rows beyond an array's end.
@@ -22,7 +23,7 @@ class Place(NamedTuple):
     host: np.ndarray | None  # the buffer's bytes, if it lies in the host's own memory
 
 
-class Memory:
+class Buffers:
     """What crosses to or from the host lies in one buffer, which on a CPU is the host's own memory.
 
     That buffer holds what the host writes, then `control`, then what the host reads. So a step
@@ -119,4 +120,4 @@ def _bytes(operand: Operand) -> int:
     else:
         slack = _SLACK + min(_SLACK_ROWS, operand.shape[0]) * math.prod(operand.shape[1:])
         size = (operand.size + slack) * np.dtype(operand.dtype).itemsize
-    return -(-size // 128) * 128
+    return ceil_div(size, 128) * 128

@@ -3,10 +3,11 @@
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from ftrain import specs
 from ftrain.backends.emu.layout import Form, Layout, Layouts
 from ftrain.backends.emu.programs import render
-from ftrain.specs import Array, Program, Spec, Tensor
+from ftrain.ir import specs
+from ftrain.ir.specs import Array, Program, Spec, Tensor
+from ftrain.numbers import ceil_div
 
 C_TYPES = {"int16": "short", "int32": "int", "int64": "long"}
 
@@ -44,7 +45,7 @@ class Kernel(NamedTuple):
     samples: int  # that so many items take; 0 if they take all
 
     def items_for(self, samples: int) -> int:
-        return self.items * -(-samples // self.samples) if self.samples else self.items
+        return self.items * ceil_div(samples, self.samples) if self.samples else self.items
 
 
 @dataclass(frozen=True)

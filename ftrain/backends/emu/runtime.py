@@ -17,14 +17,14 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from ftrain import tools
 from ftrain.backends.base import Backend
 from ftrain.backends.emu import probe, threads
 from ftrain.backends.emu.isa import ISAS, Isa
 from ftrain.errors import FtrainError
-from ftrain.files import write_atomically
-from ftrain.folders import cache_folder
 from ftrain.options import Hardware
+from ftrain.utilities import tools
+from ftrain.utilities.files import write_atomically
+from ftrain.utilities.folders import cache_folder
 
 log = logging.getLogger(__name__)
 

@@ -4,13 +4,13 @@ import dataclasses
 from types import SimpleNamespace
 from typing import Any
 
-from ftrain import specs
-from ftrain.backends.base import Module
 from ftrain.backends.emu.fusion import pointwise_inputs
 from ftrain.backends.emu.operands import Operands
 from ftrain.backends.emu.tiling import INT32_MAX
+from ftrain.ir import specs
+from ftrain.ir.fusion import Module
+from ftrain.ir.specs import Array, Program, Spec, Tensor
 from ftrain.numbers import Format
-from ftrain.specs import Array, Program, Spec, Tensor
 
 
 def make_stages(module: Module, operands: Operands, program: Program) -> list[SimpleNamespace]:

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from ftrain.numbers import Format
-from ftrain.window import Shape, Window
+from ftrain.ir.window import Shape, Window
+from ftrain.numbers import Format, ceil_div
 
 INT32_MAX = (1 << 31) - 1
 
@@ -18,11 +18,11 @@ class Tiling:
     @classmethod
     def evenly(cls, count: int, most: int) -> "Tiling":
         """The fewest tiles of at most `most`, as alike as can be."""
-        return cls(count, -(-count // -(-count // max(most, 1))))
+        return cls(count, ceil_div(count, ceil_div(count, max(most, 1))))
 
     @property
     def tiles(self) -> int:
-        return -(-self.count // self.size)
+        return ceil_div(self.count, self.size)
 
     @property
     def even(self) -> bool:

@@ -7,7 +7,8 @@ import numpy as np
 import pyopencl as cl
 
 from ftrain.backends.emu.programs import build, render
-from ftrain.updates import NUMBERS, SUM_TYPES, Parameter, Rule
+from ftrain.numbers import ceil_div
+from ftrain.quant.updates import NUMBERS, SUM_TYPES, Parameter, Rule
 
 _PIECE = 1 << 13
 _EXACT = cl.device_fp_config.DENORM | cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT
@@ -88,7 +89,7 @@ class CompiledUpdate:
     def _bind(self, parameters: Sequence[Parameter]) -> None:
         rows, self._items = [], 0
         for p in parameters:
-            self._items += -(-p.weight.size // _PIECE)
+            self._items += ceil_div(p.weight.size, _PIECE)
             addresses = (array.ctypes.data for array in (p.weight, p.sums, p.words, *p.state))
             rows.append((*addresses, p.weight.size, SUM_TYPES.index(p.sums.dtype), self._items))
         self._table = np.array(rows, np.uint64)

@@ -3,10 +3,10 @@
 from functools import partial
 
 from ftrain.backends.base import Backend
+from ftrain.backends.core.backend import CoreBackend
 from ftrain.backends.rtl.simulator import Simulator
-from ftrain.hardware.backend import CoreBackend
+from ftrain.cost.designs import choose_design
 from ftrain.options import Hardware
-from ftrain.planning import choose_design
 
 
 def open_backend(hardware: Hardware) -> Backend:

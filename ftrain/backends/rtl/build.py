@@ -1,47 +1,30 @@
 """From a design to a shared library that simulates it. Builds are cached."""
 
 import hashlib
+import inspect
 import json
 import logging
-import os
-import shutil
-import subprocess
 import tempfile
-from collections.abc import Mapping, Sequence
 from functools import cache
 from pathlib import Path
 
 import filelock
 
-from ftrain import hardware, modules, tools
-from ftrain.errors import FtrainError
-from ftrain.files import write_atomically
-from ftrain.folders import cache_folder
-from ftrain.hardware.design import Design
-from ftrain.hardware.emit import emit
-from ftrain.outputs import write_files
+from ftrain import isa, modules
+from ftrain.hdl.emit import emit
+from ftrain.hdl.verilator import verilate
+from ftrain.isa.design import Design
+from ftrain.numbers import Format
+from ftrain.utilities.files import write_atomically
+from ftrain.utilities.folders import cache_folder
 
 log = logging.getLogger(__name__)
 
 _HARNESS = Path(__file__).with_name("harness.cpp")
-_COMMON_OPTIONS = (
-    *("--cc", "--exe", "--build", "-j", "0", "-O3", "--x-assign", "fast", "--x-initial", "fast"),
-    *("-Wno-fatal", "-Wno-lint", "-Wno-style", "-MAKEFLAGS", "OPT_FAST=-O1 OPT_GLOBAL=-O0"),
-)
 _OPTIONS = (
     *("--prefix", "Vcore", "-o", "../core.so"),
     *("-CFLAGS", "-fPIC -fvisibility=hidden", "-LDFLAGS", "-shared"),
 )
-
-
-def find_verilator() -> str:
-    verilator = tools.find_program("verilator", "verilator")
-    if not verilator:
-        raise FtrainError(
-            "--backend rtl needs Verilator 5 and a C++ compiler; install them with "
-            f"`apt-get install verilator g++ make` or `{tools.install_command('verilator')}`"
-        )
-    return verilator
 
 
 def library(design: Design, traced: bool) -> Path:
@@ -59,33 +42,12 @@ def library(design: Design, traced: bool) -> Path:
     return path
 
 
-def verilate(files: Mapping[str, str], options: Sequence[str], folder: Path) -> None:
-    """Write the files into `folder`, and build those that are Verilog or C++."""
-    verilator = find_verilator()
-    write_files(folder, files, force=True)
-    sources = [name for name in files if name.endswith((".v", ".cpp"))]
-    # conda-forge's Verilator brings its own compiler.
-    search = os.pathsep.join((str(Path(verilator).parent), *os.get_exec_path()))
-    done = subprocess.run(
-        [verilator, *_COMMON_OPTIONS, *options, *sources],
-        cwd=folder,
-        env={**os.environ, "PATH": search},
-        capture_output=True,
-        text=True,
-    )
-    shutil.rmtree(folder / "obj_dir", ignore_errors=True)
-    if done.returncode:
-        raise FtrainError(f"Verilator could not build the design:\n{done.stderr[-2000:]}")
-
-
 @cache
 def _sources_digest() -> str:
     """Of all that decides the Verilog, which takes too long to emit just for its hash."""
-    described = Path(hardware.__file__).parent
     paths = [
-        *sorted(Path(modules.__file__).parent.glob("*.py")),
-        *(described / f"{name}.py" for name in ("design", "emit", "formats", "registers")),
-        described.with_name("numbers.py"),
+        *(path for part in (modules, isa) for path in sorted(Path(part.__path__[0]).glob("*.py"))),
+        *(Path(inspect.getfile(defined)) for defined in (emit, Format)),
         _HARNESS,
     ]
     return hashlib.sha256(b"".join(path.read_bytes() for path in paths)).hexdigest()

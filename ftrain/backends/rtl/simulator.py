@@ -6,10 +6,11 @@ from pathlib import Path
 
 import numpy as np
 
+from ftrain.backends.core.transport import Transport
 from ftrain.backends.rtl import build
 from ftrain.errors import FtrainError
-from ftrain.hardware.design import MEMORY_LATENCY, Design
-from ftrain.hardware.transport import Transport
+from ftrain.hdl import verilator
+from ftrain.isa.design import MEMORY_LATENCY, Design
 
 # Short enough that Ctrl-C is seen at once.
 _PAUSE_CYCLES = 20_000
@@ -43,7 +44,7 @@ class Simulator(Transport):
     name = "the Verilog in Verilator"
 
     def __init__(self, waveform: str | None = None, stall_percent: int = 0, base: int = 0) -> None:
-        build.find_verilator()
+        verilator.find_verilator()
         if waveform and Path(waveform).suffix.lower() != ".fst":
             raise FtrainError(f"--waveform must name an .fst file, not {waveform}")
         self.memory = np.zeros(0, np.uint8)

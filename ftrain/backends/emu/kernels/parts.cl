@@ -103,11 +103,11 @@
 {% endif %}
 {% if stage.kind == "MaxPoolGradient" %}
 {% set rows, columns = stage.spec.window.kernel %}
-    const words winner = {{ stage.winners.at() }};
+    const words best_tap = {{ stage.argmax.at() }};
     for (int y = 0; y < {{ rows }}; y++)
         for (int x = 0; x < {{ columns }}; x++)
             {{ stage.out.at(row="row * %d + y" % rows, column="column * %d + x" % columns) }} =
-                value & (winner == all_of(y * {{ columns }} + x));
+                value & (best_tap == all_of(y * {{ columns }} + x));
 {% else %}
 {{ store(stage) }}
 {% endif %}
@@ -115,9 +115,9 @@
 {% endfor %}
 {% endmacro %}
 
-{# Keep `candidate` in `best`, and its tap in `winner`, where it beats those before it. #}
-{% macro compete(best, winner, candidate, tap) %}
-    {{ winner }} = {{ candidate }} > {{ best }} ? all_of({{ tap }}) : {{ winner }};
+{# Keep `candidate` in `best`, and its tap in `best_tap`, where it beats those before it. #}
+{% macro compete(best, best_tap, candidate, tap) %}
+    {{ best_tap }} = {{ candidate }} > {{ best }} ? all_of({{ tap }}) : {{ best_tap }};
     {{ best }} = larger({{ best }}, {{ candidate }});
 {% endmacro %}
 

@@ -32,7 +32,7 @@
         channel += {{ first_channel }};
 {% else %}
 {% if head.kind == "MaxPool" %}
-        words winner = ZERO;
+        words best_tap = ZERO;
         value = all_of(SHRT_MIN);
 {% else %}
         {{ head.sums }} low = 0, high = 0;
@@ -56,10 +56,10 @@
         const words covered = {{ source.at(row="y", column="x") }};
         const int tap = y_tap * {{ columns.kernel }} + x_tap;
 {% if head.kind == "MaxPool" %}
-{{ parts.compete("value", "winner", "covered", "tap") }}
+{{ parts.compete("value", "best_tap", "covered", "tap") }}
 {% else %}
 {% if head.kind == "MaxPoolGradient" %}
-        const words factor = ({{ head.winners.at(row="y", column="x") }} == all_of(tap)) & all_of(1);
+        const words factor = ({{ head.argmax.at(row="y", column="x") }} == all_of(tap)) & all_of(1);
 {% elif weight and by_channel %}
         const words factor = filter[tap].all;
 {% elif weight %}
@@ -77,8 +77,8 @@
 {% endif %}
 {% if head.kind != "MaxPool" %}
 {{ parts.finish(head, "value", "low", "high") }}
-{% elif head.winners %}
-        {{ head.winners.at() }} = winner;
+{% elif head.argmax %}
+        {{ head.argmax.at() }} = best_tap;
 {% endif %}
 {% endif %}
 {{ parts.tail(head, tail) }}

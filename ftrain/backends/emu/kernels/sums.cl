@@ -6,8 +6,8 @@
     for (int step = 0; step < {{ steps }}; step++) {
         words values[{{ size }}];
 {% if pool %}
-        words winners[{{ size }}];
-{{ parts.unrolled("t", size) }} values[t] = all_of(SHRT_MIN), winners[t] = ZERO;
+        words argmax[{{ size }}];
+{{ parts.unrolled("t", size) }} values[t] = all_of(SHRT_MIN), argmax[t] = ZERO;
 {% endif %}
         #pragma nounroll
         for (int pool_tap = 0; pool_tap < {{ pool_rows * pool_columns }}; pool_tap++) {
@@ -33,14 +33,14 @@
                 words value;
 {% set exact = "wide" if head.wide else "sums" %}
 {{ parts.finish(head, "value", exact + "[t][0]", exact + "[t][1]", pack) }}
-{{ parts.compete("values[t]", "winners[t]", "value", "pool_tap") if pool else "values[t] = value;" }}
+{{ parts.compete("values[t]", "argmax[t]", "value", "pool_tap") if pool else "values[t] = value;" }}
             }
         }
         #pragma nounroll
         for (int t = 0; t < {{ size }}; t++) {
 {% block coordinates %}{% endblock %}
             words value = values[t];
-            {{ "%s = winners[t];" % pool.winners.at() if pool and pool.winners }}
+            {{ "%s = argmax[t];" % pool.argmax.at() if pool and pool.argmax }}
 {{ parts.tail(pool or head, tail) }}
         }
     }

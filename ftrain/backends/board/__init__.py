@@ -1,0 +1,49 @@
+"""The `board` backend: the driver that `rtl` uses, on a real bus."""
+
+from collections.abc import Iterable
+from contextlib import ExitStack, closing
+
+from ftrain.backends.base import Backend
+from ftrain.backends.board import bringup
+from ftrain.backends.board.board import Board
+from ftrain.backends.board.ethernet import EthernetBoard
+from ftrain.backends.board.zynq import PynqBoard
+from ftrain.backends.checks import Check
+from ftrain.backends.core.backend import CoreBackend
+from ftrain.backends.core.driver import Driver
+from ftrain.errors import FtrainError
+from ftrain.options import Hardware
+
+
+class BoardBackend(CoreBackend):
+    """Runs on the design that the board's registers describe."""
+
+    def __init__(self, board: Board) -> None:
+        driver = Driver(board)
+        design = driver.read_design()
+        driver.settle()  # a program that was killed may have left it running
+        super().__init__(board, lambda program: design)
+        self.design, self._board = design, board
+
+    def self_test(self) -> Iterable[Check]:
+        return bringup.self_test(self._board)
+
+
+def open_backend(hardware: Hardware) -> Backend:
+    if not (address := hardware.board):
+        raise FtrainError(
+            "--backend board needs --board: an Ethernet board's address, or on PYNQ a .bit file"
+        )
+    if hardware.strategy == "per-module":
+        raise FtrainError("a board keeps one bitstream for a whole run; use --strategy resident")
+    with ExitStack() as opened:
+        kind = PynqBoard if address.lower().endswith(".bit") else EthernetBoard
+        backend = BoardBackend(opened.enter_context(closing(kind(address))))
+        for option in ("multipliers", "lanes"):
+            found = getattr(backend.design, option)
+            if getattr(hardware, option) not in (None, found):
+                raise FtrainError(
+                    f"{backend.transport.name} has {found} {option}; leave out --{option}"
+                )
+        opened.pop_all()
+    return backend

@@ -1,0 +1,1 @@
+"""From specs to the descriptors that the core runs."""

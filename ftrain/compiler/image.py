@@ -1,0 +1,145 @@
+"""A program made ready for one design: its jobs, and all that memory must hold to run them."""
+
+import dataclasses
+import operator
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property, partial, reduce
+from typing import NamedTuple
+
+import numpy as np
+
+from ftrain.compiler import fusion, jobs, requirements
+from ftrain.compiler.descriptors import Compute, Schedule, encode
+from ftrain.compiler.memory import MemoryMap, Region
+from ftrain.errors import FtrainError
+from ftrain.ir.specs import Arguments, Program, Report
+from ftrain.isa import formats
+from ftrain.isa.design import ADDRESS_BITS, Design, Unit
+from ftrain.numbers import ceil_div
+
+Bytes = Iterator[tuple[int, np.ndarray]]  # addresses in beats, and what goes there
+
+
+class Stream(NamedTuple):
+    """The descriptors of one engine, for every job."""
+
+    address: int
+    beats: int  # in each
+    starts: list[int]  # of each job, and the end of the last
+    data: np.ndarray
+
+
+class JobReport(NamedTuple):
+    report: Report
+    cycles: int
+
+
+class Image:
+    """Addresses are in beats from the start of the program's memory."""
+
+    def __init__(self, program: Program, design: Design) -> None:
+        requirements.check(program, design)
+        self.program, self.design = program, design
+        self.memory = memory = MemoryMap(design, program.capacity)
+        implied = fusion.implied_specs(program, design.has(Unit.SKIP))
+        modules = fusion.fuse(program, implied, partial(jobs.can_pool, memory=memory))
+        self.jobs = [jobs.build_job(module, implied, memory) for module in modules]
+        for job in self.jobs:
+            if missing := [unit.name for unit in Unit if unit & job.units & ~design.units]:
+                raise FtrainError(
+                    f"{job.module.name} needs the unit {missing[0]}, which the design leaves out; "
+                    "build one for this model"
+                )
+        self._settings = memory.take(len(self.jobs))
+        self._reports = memory.take(len(self.jobs) * formats.REPORT_BEATS)
+        self._schedules: dict[int, list[Schedule]] = {}
+        _check_size(memory.beats * design.beat_bytes)
+
+    def design_for(self, indices: Sequence[int]) -> Design:
+        """The whole design for all the jobs; for some, just the units that they use."""
+        return self.design if len(indices) == len(self.jobs) else self.reduced(indices)
+
+    def reduced(self, indices: Sequence[int]) -> Design:
+        units = reduce(operator.or_, (self.jobs[index].units for index in indices))
+        return dataclasses.replace(self.design, units=units)
+
+    def schedules(self, samples: int) -> list[Schedule]:
+        """Each job's descriptors."""
+        blocks = ceil_div(samples, self.design.lanes)
+        if blocks not in self._schedules:
+            self._schedules[blocks] = [self._schedule(n, blocks) for n in range(len(self.jobs))]
+        return self._schedules[blocks]
+
+    @cached_property
+    def size(self) -> int:
+        """The bytes of memory that it takes, descriptors included."""
+        loads, computes, stores, _ = (layout.beats for layout in formats.formats(self.design))
+        beats = self.memory.beats + sum(
+            len(s.loads) * loads + len(s.computes) * computes + len(s.stores) * stores
+            for s in self.schedules(self.program.capacity)
+        )
+        size = (beats + 3 * self.design.burst) * self.design.beat_bytes
+        _check_size(size)
+        return size
+
+    def streams(self, samples: int, base: int) -> list[Stream]:
+        """Loads, computes and stores, for memory that begins at the byte address `base`."""
+        design, address, streams = self.design, self.memory.beats, []
+        encoded = [encode(schedule, design, base) for schedule in self.schedules(samples)]
+        for parts, layout in zip(zip(*encoded, strict=True), formats.formats(design), strict=False):
+            starts = np.cumsum([0, *map(len, parts)]) // (layout.beats * design.beat_bytes)
+            data = np.frombuffer(b"".join(parts), np.uint8)
+            streams.append(Stream(address, layout.beats, starts.tolist(), data))
+            address += -(-len(data) // design.beat_bytes // design.burst) * design.burst
+        return streams
+
+    def settings(self, span: range, arguments: Mapping[str, Arguments], samples: int) -> Bytes:
+        """What the jobs of `span` are told for one run."""
+        chosen = self.jobs[span.start : span.stop]
+        layout = formats.formats(self.design).settings
+        fields = {name: [job.settings.get(name, 0) for job in chosen] for name in layout.widths}
+        fields["shift"] = [arguments[job.spec.name].shift for job in chosen]
+        fields["index_shift"] = [
+            arguments[job.indexed.name].index_shift if job.indexed else 0 for job in chosen
+        ]
+        fields["tail_lanes"] = [(samples - 1) % self.design.lanes + 1]
+        yield self._settings + span.start, np.frombuffer(layout.pack(fields, len(span)), np.uint8)
+        for job in chosen:
+            if job.factors is not None:
+                rows = self.memory.weight_rows(np.array(arguments[job.spec.name].factors))
+                yield job.factors, rows.reshape(-1).view(np.uint8)
+
+    def report_region(self, span: range) -> Region:
+        beats = formats.REPORT_BEATS
+        return Region(self._reports + span.start * beats, len(span) * beats)
+
+    def reports(self, data: np.ndarray) -> list[JobReport]:
+        """From the bytes of a `report_region`."""
+        counts = not self.program.training
+        beats = data.view("<u8").reshape(-1, formats.REPORT_BEATS, self.design.beat_bytes // 8)
+        return [
+            JobReport(Report(bits.bit_length(), saturations * counts), cycles)
+            for bits, saturations, cycles in beats[:, :, 0].tolist()
+        ]
+
+    def _schedule(self, index: int, blocks: int) -> Schedule:
+        """A job waits for all that it starts, so any run of jobs can be started by itself."""
+        schedule, settings = Schedule(), self._settings + index
+        schedule.load(formats.SETTINGS, settings, 0, 1)
+        self.jobs[index].add_to(schedule, blocks)
+        # Computes cannot wait for stores, so the report waits for a load that does.
+        schedule.drain()
+        schedule.load(formats.SETTINGS, settings, 0, 1)
+        schedule.compute(Compute(beats=formats.REPORT_BEATS, report=True))
+        schedule.store(*self.report_region(range(index, index + 1)))
+        schedule.drain()
+        schedule.load(formats.FENCE, settings, 0, 1)
+        return schedule
+
+
+def _check_size(size: int) -> None:
+    if size >> ADDRESS_BITS:
+        raise FtrainError(
+            f"a step needs {size / 2**30:.1f} GiB of device memory, and the core addresses "
+            f"{1 << ADDRESS_BITS - 30} GiB; use a smaller --batch-size"
+        )

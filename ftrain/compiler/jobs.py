@@ -1,0 +1,364 @@
+"""What the core does for each spec: the one place that maps operations onto the array."""
+
+import dataclasses
+import itertools
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+
+import numpy as np
+
+from ftrain.compiler import packing, softmax
+from ftrain.compiler.buffers import Planes
+from ftrain.compiler.descriptors import Schedule
+from ftrain.compiler.geometry import Axis, Channels, axes
+from ftrain.compiler.gradients import GradientNest, schedule_gradient
+from ftrain.compiler.loop_nests import ByPosition, ByTap, Filters, LoopNest, schedule_loop_nest
+from ftrain.compiler.memory import MemoryMap, Region
+from ftrain.compiler.tiles import choose_gradient_tile, choose_tile
+from ftrain.ir import specs
+from ftrain.ir.fusion import Module
+from ftrain.ir.specs import Array, Spec, Tensor
+from ftrain.ir.window import Window
+from ftrain.isa import formats
+from ftrain.isa.design import BANKS, Unit
+from ftrain.numbers import ceil_div
+
+_UNITS = {
+    "skips": Unit.SKIP,
+    "pools_terms": Unit.POOL,
+    "pools_sums": Unit.POOL,
+    "softmax": Unit.SOFTMAX,
+}
+
+
+@dataclass
+class Job:
+    """A module, as the core runs it."""
+
+    module: Module
+    spec: Spec  # the one that computes
+    settings: dict[str, int] = field(default_factory=dict)  # those that no run changes
+    table: tuple[int, int, int] | None = None  # its target, address and beats
+    indexed: Spec | None = None  # whose index shift the table takes
+    factors: int | None = None  # where each run leaves them
+    # Each adds descriptors to a schedule, for a number of blocks of the batch.
+    passes: list[Callable[..., None]] = field(default_factory=list)
+
+    @property
+    def units(self) -> Unit:
+        """The parts of a design that it uses."""
+        units = Unit.GRADIENTS if self.settings.get("across") else Unit.SUMS
+        for mode, unit in _UNITS.items():
+            if self.settings.get(mode):
+                units |= unit
+        return units | Unit.TABLES if self.table and self.table[0] == formats.TABLE else units
+
+    def add_to(self, schedule: Schedule, blocks: int) -> None:
+        if self.table:
+            schedule.load(*self.table[:2], 0, self.table[2])
+        for add in self.passes:
+            add(schedule, blocks=blocks)
+
+
+def can_pool(conv: specs.Conv, window: Window, memory: MemoryMap) -> bool:
+    """Whether the inputs and weights of a whole window of sums fit the buffers."""
+    nowhere = (Planes(0, 0, 0, 0, 0),)
+    channels = _channels(conv.x, conv.out, conv.groups, memory)
+    shape = axes(conv.x.shape, conv.window)
+    sums = LoopNest(nowhere, nowhere, channels, Filters(0), *shape, pool=window.kernel)
+    return choose_tile(sums, memory.blocks, memory.design) is not None
+
+
+def build_job(module: Module, implied: dict[str, Spec], memory: MemoryMap) -> Job:
+    return _Builder(module, implied, memory).job
+
+
+def _channels(x: Tensor, out: Tensor, groups: int, memory: MemoryMap) -> Channels:
+    return Channels(groups, x.shape[0] // groups, out.shape[0] // groups, memory.design.columns)
+
+
+def _transposed(shape: tuple[Axis, Axis]) -> list[tuple[Axis, Axis]]:
+    return list(itertools.product(shape[0].transposed(), shape[1].transposed()))
+
+
+class _Builder:
+    def __init__(self, module: Module, implied: dict[str, Spec], memory: MemoryMap) -> None:
+        self.implied, self.memory, self.design = implied, memory, memory.design
+        spec, *self.tail = (spec for spec in module.specs if spec.name not in implied)
+        self.job = Job(module, spec)
+        self.modes = self.job.settings
+        self.modes["relu"] = isinstance(module.specs[-1], specs.Relu)
+        match spec:
+            case specs.Conv():
+                self.conv(spec)
+            case specs.ConvInputGradient():
+                self.input_gradient(spec)
+            case specs.ConvWeightGradient():
+                self.weight_gradient(spec)
+            case specs.BatchNormGradient():
+                self.batch_norm_gradient(spec)
+            case specs.Product():
+                self.product(spec.x, self.flat(spec.factor), spec.out)
+            case specs.MaxPool():
+                self.max_pool(spec)
+            case specs.MaxPoolGradient():
+                self.modes.update(holds=True, matches=True)
+                taps = ByTap(columns=spec.window.kernel[1])
+                self.pool_gradient(spec, (spec.dy, spec.argmax), taps)
+            case specs.AvgPool():
+                weights = self.reciprocals(spec.reciprocals, of_output=True)
+                self.by_channel(
+                    (spec.x,), (self.out(spec.out),), weights, axes(spec.x.shape, spec.window)
+                )
+            case specs.AvgPoolGradient():
+                self.pool_gradient(spec, (spec.dy,), self.reciprocals(spec.reciprocals, False))
+            case specs.Relu():
+                self.pointwise((self.flat(spec.x),), spec.out, self.ones(1))
+            case specs.Lookup():
+                self.pointwise((self.looked_up(spec, spec.x.flattened()),), spec.out, self.ones(1))
+            case specs.ReluGradient():
+                positive = self.flat(spec.y)._replace(target=formats.POSITIVE)
+                self.product(spec.dy, positive, spec.out)
+            case specs.LookupGradient():
+                self.product(spec.dy, self.looked_up(spec, spec.x.flattened()), spec.out)
+            case specs.Add():
+                self.pointwise(tuple(map(self.flat, spec.parts)), spec.out, self.factors(2))
+            case specs.Concat():
+                factors, start = self.factors(len(spec.parts)), 0
+                for index, part in enumerate(spec.parts):
+                    self.pointwise(
+                        (self.flat(part),),
+                        spec.out,
+                        factors._replace(first=index),
+                        part.size,
+                        start,
+                    )
+                    start += part.size
+            case specs.Slice():
+                x = self.flat(spec.x)
+                x = x._replace(address=x.at(0, spec.start * math.prod(spec.x.shape[1:])))
+                self.pointwise((x,), spec.out, self.ones(1))
+            case specs.SoftmaxGradient():
+                self.softmax(spec)
+            case _:
+                raise NotImplementedError(type(spec).__name__)
+
+    def conv(self, spec: specs.Conv) -> None:
+        channels = _channels(spec.x, spec.out, spec.groups, self.memory)
+        shape = axes(spec.x.shape, spec.window)
+        arrange = partial(packing.forward_filters, channels=channels)
+        filters = self.filters(spec.weight, channels, spec.terms, 1, arrange)
+        pool = next((later for later in self.tail if isinstance(later, specs.MaxPool)), None)
+        outputs = self.pooled(pool) if pool else (self.out(spec.out),)
+        self.modes["pools_sums"] = bool(pool)
+        bias, window = self.bias(spec.bias), pool.window.kernel if pool else None
+        self.add(
+            LoopNest(
+                (self.read(spec.x),), outputs, channels, filters, *shape, bias=bias, pool=window
+            )
+        )
+
+    def batch_norm_gradient(self, spec: specs.BatchNormGradient) -> None:
+        channels = Channels(spec.out.shape[0], 1, 1, self.design.columns)
+        arrange = partial(packing.forward_filters, channels=channels)
+        filters = self.filters(spec.weight, channels, spec.terms, 1, arrange)
+        sources = (self.memory.planes(spec.dy), self.memory.planes(spec.x))
+        shape, bias = axes(spec.x.shape, Window()), self.bias(spec.bias)
+        self.add(LoopNest(sources, (self.out(spec.out),), channels, filters, *shape, bias=bias))
+
+    def bias(self, bias: Array | None) -> int | None:
+        self.modes["adds_bias"] = bool(bias)
+        arrange = partial(packing.biases, beat_bytes=self.design.beat_bytes)
+        return self.memory.copy(bias, bias.size, arrange) if bias else None
+
+    def input_gradient(self, spec: specs.ConvInputGradient) -> None:
+        channels = _channels(spec.dy, spec.out, spec.groups, self.memory)
+        shape, (dy, argmax) = axes(spec.out.shape, spec.window), self.unpooled(spec.dy)
+        sources = (dy, argmax) if argmax else (dy,)
+        if argmax:
+            # A convolution and a pool together read a window one larger, at every other place.
+            rows, columns = (
+                a._replace(outputs=a.outputs // 2, kernel=a.kernel + 1, stride=2) for a in shape
+            )
+            shape = rows, columns
+        for rows, columns in _transposed(shape):
+            arrange = partial(
+                packing.backward_filters,
+                channels=channels,
+                rows=rows,
+                columns=columns,
+                skips=bool(argmax),
+            )
+            terms = channels.inputs * rows.kernel * columns.kernel
+            filters = self.filters(spec.weight, channels, terms, BANKS if argmax else 1, arrange)
+            self.add(LoopNest(sources, (self.out(spec.out),), channels, filters, rows, columns))
+
+    def weight_gradient(self, spec: specs.ConvWeightGradient) -> None:
+        memory, design = self.memory, self.design
+        channels = _channels(spec.x, spec.dy, spec.groups, memory)
+        (rows, columns), (dy, argmax) = axes(spec.x.shape, spec.window), self.unpooled(spec.dy)
+        if argmax:
+            rows, columns = (a._replace(outputs=a.outputs // 2, stride=2) for a in (rows, columns))
+        padded_row = spec.x.shape[2] + sum(spec.window.padding[1::2])
+        zeros = (
+            memory.constant(np.zeros(padded_row * design.lanes, "<i2"))
+            if any(spec.window.padding)
+            else 0
+        )
+        wide, has_bias = spec.weight_sums.dtype == "int64", bool(spec.bias_sums)
+        unit_rows = has_bias + math.prod(spec.weight_sums.shape[1:])
+        unit_beats = unit_rows * design.gradient_beats(wide)
+        beats = channels.bundles * channels.units * unit_beats
+        region = Region(memory.take(beats), beats)
+        for array, kept in zip(spec.outputs, (slice(has_bias, None), slice(1)), strict=False):
+            assert isinstance(array, Array)
+            extract = partial(
+                packing.gradient_sums, channels=channels, unit_rows=unit_rows, rows=kept, wide=wide
+            )
+            memory.result(array, region, extract)
+        x = self.read(spec.x)
+        gradient = GradientNest(
+            x, dy, argmax, zeros, region.address, channels, rows, columns, has_bias, wide
+        )
+        tile = choose_gradient_tile(gradient, memory.blocks, design)
+        self.modes.update(holds=True, across=True, wide=wide, pitch=tile.pitch)
+        self.job.passes.append(
+            partial(schedule_gradient, gradient=gradient, tile=tile, design=design)
+        )
+
+    def max_pool(self, spec: specs.MaxPool) -> None:
+        self.modes["pools_terms"] = True
+        ones = self.ones(spec.window.taps)._replace(columns=spec.window.kernel[1])
+        self.by_channel((spec.x,), self.pooled(spec), ones, axes(spec.x.shape, spec.window))
+
+    def pool_gradient(
+        self,
+        spec: specs.MaxPoolGradient | specs.AvgPoolGradient,
+        sources: tuple[Tensor, ...],
+        weights: ByTap | ByPosition,
+    ) -> None:
+        for shape in _transposed(axes(spec.out.shape, spec.window)):
+            self.by_channel(sources, (self.out(spec.out),), weights, shape)
+
+    def softmax(self, spec: specs.SoftmaxGradient) -> None:
+        self.modes["softmax"] = True
+        self.table(spec, formats.POWERS)
+        work = softmax.Softmax(
+            self.flat(spec.x),
+            self.flat(spec.targets)._replace(target=formats.NONZERO),
+            self.out(spec.out.flattened()),
+            spec.x.size,
+            self.memory.constant(self.memory.weight_rows(np.array(softmax.FACTORS))),
+        )
+        self.job.passes.append(partial(softmax.schedule_softmax, softmax=work, design=self.design))
+
+    def product(self, x: Tensor, held: Planes, out: Tensor) -> None:
+        self.modes["holds"] = True
+        self.pointwise((self.flat(x), held), out, ByTap())
+
+    def pointwise(
+        self,
+        sources: tuple[Planes, ...],
+        out: Tensor,
+        weights: ByTap,
+        size: int = 0,
+        start: int = 0,
+    ) -> None:
+        planes = self.out(out.flattened())
+        outputs = (planes._replace(address=planes.at(0, start)),)
+        self.add(
+            LoopNest(
+                sources, outputs, Channels(size or out.size, 1, 1, self.design.columns), weights
+            )
+        )
+
+    def by_channel(
+        self,
+        sources: tuple[Tensor, ...],
+        outputs: tuple[Planes, ...],
+        weights: ByTap | ByPosition,
+        shape: tuple[Axis, Axis],
+    ) -> None:
+        channels = Channels(sources[0].shape[0], 1, 1, self.design.columns)
+        self.add(
+            LoopNest(tuple(map(self.memory.planes, sources)), outputs, channels, weights, *shape)
+        )
+
+    def add(self, sums: LoopNest) -> None:
+        sums = dataclasses.replace(sums, holds=bool(self.modes.get("holds")))
+        tile = choose_tile(sums, self.memory.blocks, self.design)
+        assert tile
+        self.job.passes.append(
+            partial(schedule_loop_nest, sums=sums, tile=tile, design=self.design)
+        )
+
+    def flat(self, tensor: Tensor) -> Planes:
+        return self.memory.planes(tensor.flattened())
+
+    def out(self, tensor: Tensor) -> Planes:
+        """Where the last spec's result goes, in the shape of `tensor`."""
+        return self.memory.planes(Tensor(self.job.module.specs[-1].name, tensor.shape))
+
+    def pooled(self, pool: specs.MaxPool) -> tuple[Planes, ...]:
+        self.modes["winners"] = bool(pool.argmax)
+        return (self.out(pool.out), *([self.memory.planes(pool.argmax)] if pool.argmax else []))
+
+    def read(self, x: Tensor) -> Planes:
+        lookup = self.implied.get(x.name)
+        if isinstance(lookup, specs.Lookup):
+            return self.looked_up(lookup, Tensor(lookup.x.name, x.shape))
+        return self.memory.planes(x)
+
+    def unpooled(self, dy: Tensor) -> tuple[Planes, Planes | None]:
+        """`dy`, or else the words and argmax that imply it."""
+        pool = self.implied.get(dy.name)
+        if not isinstance(pool, specs.MaxPoolGradient):
+            return self.memory.planes(dy), None
+        self.modes["skips"] = True
+        return self.memory.planes(pool.dy), self.memory.planes(pool.argmax, formats.ARGMAX)
+
+    def looked_up(self, spec: specs.Lookup | specs.LookupGradient, x: Tensor) -> Planes:
+        self.table(spec, formats.TABLE)
+        return self.memory.planes(x, formats.LOOKUP)
+
+    def table(
+        self, spec: specs.Lookup | specs.LookupGradient | specs.SoftmaxGradient, target: int
+    ) -> None:
+        # A function's table is indexed by a word's own bits, which put the negative half last.
+        turn = spec.table.size // 2 if target == formats.TABLE else 0
+        beats = self.design.table_beats
+        address = self.memory.copy(
+            spec.table, beats, lambda table: np.roll(table, turn).astype("<i2")
+        )
+        self.job.table, self.job.indexed = (target, address, beats), spec
+
+    def filters(
+        self,
+        weight: Array,
+        channels: Channels,
+        terms: int,
+        spacing: int,
+        arrange: Callable[..., np.ndarray],
+    ) -> Filters:
+        rows = ceil_div(channels.bundles * channels.units * terms * spacing, BANKS)
+        address = self.memory.copy(weight, rows * self.design.row_beats, arrange) if rows else 0
+        return Filters(address, spacing)
+
+    def ones(self, count: int) -> ByTap:
+        return ByTap(self.memory.constant(self.memory.weight_rows(np.ones(count))), count)
+
+    def factors(self, count: int) -> ByTap:
+        self.job.factors = self.memory.take(ceil_div(count, BANKS) * self.design.row_beats)
+        return ByTap(self.job.factors, count)
+
+    def reciprocals(self, array: Array, of_output: bool) -> ByPosition:
+        beats = self.design.row_beats
+        arrange = self.memory.weight_rows
+        address = self.memory.copy(
+            array, array.size * beats, lambda words: arrange(words.repeat(BANKS))
+        )
+        return ByPosition(
+            Planes(address, 0, 0, array.shape[1] * beats, beats, formats.WEIGHTS), of_output
+        )

@@ -1,0 +1,216 @@
+"""The search for a design: every array, buffer size and strategy that the options leave open."""
+
+import dataclasses
+import itertools
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+from ftrain.compiler.image import Image
+from ftrain.compiler.requirements import widened
+from ftrain.cost.analytic import Cost, modules_of, rough_cost, workloads
+from ftrain.cost.resources import estimate_resources
+from ftrain.errors import FtrainError
+from ftrain.ir.specs import Program
+from ftrain.isa.design import BANKS, MEMORY_WORD_BITS, Design, Unit, log2
+from ftrain.numbers import integer_words
+from ftrain.options import Hardware
+from ftrain.targets import RESOURCES, Target, load_target
+
+RESIDENT, PER_MODULE = "resident", "per-module"
+# The share of each resource that a design may take and still be routed.
+FILL = {"lut": 0.75, "ff": 0.75, "bram": 0.92, "dsp": 1.0}
+
+_LANES = (4, 8, 16, 32, 64, 128, 256)
+_COLUMNS = (1, 2, 4, 8, 16, 32)
+# Vectors, rows of weights and rows of gradient sums. A block RAM has at least 512 rows, and the
+# vectors lie in four banks, so smaller buffers would save nothing.
+_BUFFERS = (
+    (2048, 2048, 1024),
+    (4096, 4096, 2048),
+    (2048, 1024, 1024),
+    (2048, 512, 512),
+)
+# The rough count cannot tell designs apart that are closer than this.
+_CLOSE = 1.1
+
+
+class Candidate(NamedTuple):
+    design: Design
+    strategy: str
+    resources: dict[str, int]  # under `per-module`, the most that any of its designs takes
+    fits: bool
+    products: float  # that a step makes
+    cost: Cost  # of that, by the rough count
+    seconds: float  # of that, with reconfiguration
+
+    def __str__(self) -> str:
+        design = self.design
+        return (
+            f"--multipliers {design.multipliers} --lanes {design.lanes} --strategy {self.strategy}"
+        )
+
+
+def beat_cycles(design: Design, target: Target) -> float:
+    """The simulated memory's, unless the target's DRAM is slower."""
+    if design.multipliers > target.room["dsp"]:
+        return design.beat_cycles  # it can only be simulated
+    rate = min(target.dram_bytes_per_second / (target.clock_mhz * 1e6), target.bus_bits / 8)
+    return max(design.beat_cycles, design.beat_bytes / rate)
+
+
+def shortages(resources: dict[str, int], target: Target) -> list[str]:
+    return [name for name, room in target.room.items() if resources[name] > room * FILL[name]]
+
+
+def choose(program: Program, hardware: Hardware) -> Candidate:
+    """The quickest that fits. If none that the options allow does, the one that misses least."""
+    return Search(program, hardware).best()
+
+
+def choose_design(program: Program, hardware: Hardware) -> Design:
+    return choose(program, hardware).design
+
+
+def check_fits(program: Program, hardware: Hardware, designs: Sequence[Design] = ()) -> None:
+    """Refuse `designs`, by default the chosen one, if the target cannot hold them."""
+    if problem := Search(program, hardware).misfit(designs):
+        raise FtrainError(problem)
+
+
+class Search:
+    def __init__(self, program: Program, hardware: Hardware) -> None:
+        words = integer_words(program.words)
+        self.program, self.hardware = program, hardware
+        self.target = load_target(hardware.target)
+        self.workloads = workloads(program, modules_of(program))
+        bits = words.bits
+        widths = Design(bits, sum_bits=2 * bits + 12, gradient_bits=2 * bits + 24)
+        self._base = widened(widths, program)
+
+    def best(self) -> Candidate:
+        """Of those as good as the quickest, the one with the usual shape and buffers."""
+        room = {name: max(n * FILL[name], 1) for name, n in self.target.room.items()}
+        pool = list(self.candidates(most=self.target.room["dsp"]))
+        if not any(candidate.fits for candidate in pool):
+            least = min(candidate.design.multipliers for candidate in pool)
+            pool = [c for c in pool if c.design.multipliers == least]
+            pool = [c for c in pool if c.strategy == pool[0].strategy]
+            if self.hardware.multipliers is None:
+                return min(pool, key=lambda c: max(c.resources[n] / room[n] for n in room))
+        else:
+            pool = [candidate for candidate in pool if candidate.fits]
+        quickest = min(pool, key=lambda candidate: candidate.seconds)
+        pool = [c for c in pool if c.strategy == quickest.strategy]
+        return min(
+            (c for c in pool if c.cost.cycles <= quickest.cost.cycles * _CLOSE), key=self._oddness
+        )
+
+    def candidates(self, most: int | None = None) -> Iterator[Candidate]:
+        """Those of more than `most` multipliers are left out, unless no other is left."""
+        shapes = self._shapes()
+        shapes = [s for s in shapes if most is None or s[0] * s[1] <= most] or [
+            s for s in shapes if s[0] * s[1] == min(a * b for a, b in shapes)
+        ]
+        for (lanes, columns), buffers in itertools.product(shapes, _BUFFERS):
+            yield from self._strategies(self._design(lanes, columns, *buffers))
+
+    def misfit(self, designs: Sequence[Design] = ()) -> str | None:
+        """What runs out, and the way out."""
+        target, best = self.target, None if designs else self.best()
+        needs = [estimate_resources(design, target.family) for design in designs]
+        resources = best.resources if best else _largest(needs)
+        design = best.design if best else designs[0]
+        if short := shortages(resources, target):
+            usable = {name: int(target.room[name] * FILL[name]) for name in short}
+            lacks = ", ".join(f"{resources[n]:,} {RESOURCES[n]} (of {usable[n]:,})" for n in short)
+            return (
+                f"{design.lanes} x {design.columns} multipliers need more than {target.name} can "
+                f"give: {lacks}; {self._nearest(design)}"
+            )
+        size = Image(self.program, design).memory.beats * design.beat_bytes
+        if size > target.dram_bytes:
+            return (
+                f"a step needs {size / 2**20:,.1f} MiB of DRAM, and {target.name} has "
+                f"{target.dram_bytes / 2**20:,.1f}; use a smaller --batch-size or a larger --target"
+            )
+        return None
+
+    def _nearest(self, design: Design) -> str:
+        free = dataclasses.replace(self.hardware, multipliers=None, lanes=None)
+        pool = [c for c in Search(self.program, free).candidates(design.multipliers) if c.fits]
+        if not pool:
+            return "no design fits it, so use fewer --bits or a larger --target"
+        nearest = min(
+            pool, key=lambda c: (c.strategy != RESIDENT, -c.design.multipliers, c.seconds)
+        )
+        free = dataclasses.replace(
+            free, multipliers=nearest.design.multipliers, strategy=nearest.strategy
+        )
+        return f"the nearest design that fits is {choose(self.program, free)}"
+
+    def _shapes(self) -> list[tuple[int, int]]:
+        multipliers, lanes = self.hardware.multipliers, self.hardware.lanes
+        if lanes not in (None, *_LANES):
+            raise FtrainError(f"--lanes must be a power of two from 4 to 256, not {lanes}")
+        shapes = list(itertools.product([lanes] if lanes else _LANES, _COLUMNS))
+        if allowed := [s for s in shapes if multipliers in (None, s[0] * s[1])]:
+            return allowed
+        least, most = (a * b for a, b in (shapes[0], shapes[-1]))
+        raise FtrainError(
+            f"--multipliers must be a power of two from {least} to {most}"
+            f"{f' for {lanes} lanes' if lanes else ''}, not {multipliers}"
+        )
+
+    def _design(self, lanes: int, columns: int, vectors: int, weights: int, sums: int) -> Design:
+        multipliers, target = lanes * columns, self.target
+        bus_bits = min(multipliers, 512, MEMORY_WORD_BITS * min(lanes, BANKS * columns))
+        if multipliers <= target.room["dsp"]:  # a larger one can only be simulated
+            bus_bits = min(bus_bits, target.bus_bits)
+        base = self._base
+        return Design(
+            base.bits,
+            lanes,
+            columns,
+            bus_bits=max(bus_bits, 64),
+            burst=max(min(base.burst, target.longest_burst), 8),
+            vectors=vectors,
+            weight_rows=weights,
+            gradient_rows=sums,
+            sum_bits=base.sum_bits,
+            gradient_bits=base.gradient_bits,
+        )
+
+    def _strategies(self, design: Design) -> Iterator[Candidate]:
+        target, beat = self.target, beat_cycles(design, self.target)
+        costs = [rough_cost(work, design, self.program.capacity, beat) for work in self.workloads]
+        cost = Cost(*map(sum, zip(*costs, strict=True)))
+        seconds = cost.cycles / (target.clock_mhz * 1e6)
+        products = self.program.capacity * sum(work.products for work in self.workloads)
+        if self.hardware.strategy != PER_MODULE:
+            resources = estimate_resources(design, target.family)
+            fits = not shortages(resources, target)
+            yield Candidate(design, RESIDENT, resources, fits, products, cost, seconds)
+            # Reconfiguring only slows a step, so it is the last way to fit a target that was named.
+            if fits or self.hardware.strategy or not self.hardware.target:
+                return
+        parts = (dataclasses.replace(design, units=units) for units in self._module_units)
+        resources = _largest([estimate_resources(part, target.family) for part in parts])
+        seconds += len(self.workloads) * target.reconfiguration_seconds
+        yield Candidate(
+            design, PER_MODULE, resources, not shortages(resources, target), products, cost, seconds
+        )
+
+    @cached_property
+    def _module_units(self) -> set[Unit]:
+        return {job.units for job in Image(self.program, self._base).jobs}
+
+    def _oddness(self, candidate: Candidate) -> tuple[float, ...]:
+        design = candidate.design
+        buffers = _BUFFERS.index((design.vectors, design.weight_rows, design.gradient_rows))
+        columns = abs(log2(design.columns) - log2(self._base.columns))
+        return design.multipliers, buffers, columns, candidate.seconds
+
+
+def _largest(needs: Sequence[dict[str, int]]) -> dict[str, int]:
+    return {name: max(need[name] for need in needs) for name in RESOURCES}

@@ -1,0 +1,1 @@
+"""From MyHDL to Verilog or VHDL, and from Verilog to a simulator."""

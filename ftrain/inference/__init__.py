@@ -1,0 +1,1 @@
+"""Running a model forward, and scoring or checking what comes out."""

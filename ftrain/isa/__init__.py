@@ -1,0 +1,1 @@
+"""The hardware's contract: a design's parameters, its descriptors' fields and its registers."""

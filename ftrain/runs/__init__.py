@@ -1,0 +1,1 @@
+"""A training run as users keep it: in memory, in its file and in pictures."""

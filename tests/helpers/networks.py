@@ -1,0 +1,105 @@
+"""Seeded random networks and data, for the property tests of every backend."""
+
+import numpy as np
+
+import ftrain
+from ftrain.datasets.dataset import Dataset, Split
+from ftrain.ir import functions, ops
+from ftrain.ir.graph import Graph
+from ftrain.ir.window import Window
+
+FUNCTIONS = (
+    functions.TANH,
+    functions.SIGMOID,
+    functions.GELU,
+    functions.leaky_relu(0.1),
+    functions.selu(),
+    functions.clip(0.0, 6.0),
+)
+KINDS = (
+    *("conv", "grouped", "max", "average", "relu", "table", "scale", "residual", "concat"),
+    *("norm", "dropout"),
+)
+
+
+def random_window(random, shape, most=4):
+    """Kernel, stride and padding differ by axis and by side."""
+    kernel = tuple(int(random.randint(1, min(most, size) + 1)) for size in shape[1:])
+    if random.rand() < 0.3:
+        return Window(kernel, kernel)
+    stride = tuple(int(random.choice([1, 1, 2, 3])) for _ in kernel)
+    return Window(kernel, stride, tuple(int(random.randint(size)) for size in kernel * 2))
+
+
+def add_random(graph, kind, random):
+    name, source = f"{kind}{len(graph.layers)}", graph.output
+    shape = graph.shapes[source]
+    window, bias = random_window(random, shape), bool(random.rand() < 0.8)
+    if kind == "conv":
+        graph.add(name, ops.Conv(int(random.randint(1, 15)), window, 1, bias))
+    elif kind == "grouped":
+        groups = int(random.choice([g for g in range(1, shape[0] + 1) if shape[0] % g == 0]))
+        graph.add(name, ops.Conv(groups * int(random.randint(1, 3)), window, groups, bias))
+    elif kind == "max":
+        graph.add(name, ops.MaxPool(window))
+    elif kind == "average":
+        graph.add(name, ops.AvgPool(window, window.padding if bias else (0, 0, 0, 0)))
+    elif kind == "relu":
+        graph.add(name, ops.Relu())
+    elif kind == "table":
+        graph.add(name, ops.Activation(FUNCTIONS[random.randint(len(FUNCTIONS))]))
+    elif kind == "scale":
+        graph.add(name, ops.ScaleShift(bias))
+    elif kind == "norm":
+        graph.add(name, ops.BatchNorm(1e-5 if bias else 1e-3, 0.25, affine=random.rand() < 0.8))
+    elif kind == "dropout":
+        graph.add(name, ops.Dropout(float(random.choice([0.1, 0.25, 0.5])), by_channel=not bias))
+    elif kind == "residual":
+        body = graph.add(f"{name}.conv", ops.Conv(shape[0], Window.square(3, padding=1)))
+        graph.add(name, ops.Add(), body, source)
+    else:
+        body = graph.add(f"{name}.conv", ops.Conv(int(random.randint(1, 4)), Window()))
+        graph.add(name, ops.Concat(), source, body)
+
+
+def random_graph(seed, depth=4, kinds=None, among=KINDS):
+    """A convolution, then `kinds` or `depth` layers of `among`, then a dense layer and a loss."""
+    random = np.random.RandomState(seed)
+    shape = (int(random.randint(1, 5)), *(int(size) for size in random.randint(6, 13, 2)))
+    graph = Graph(shape, ("softmax", "softmax", "sigmoid", "squared")[random.randint(4)])
+    chosen = list(random.choice(among, depth) if kinds is None else kinds)
+    for kind in ("conv", *chosen):
+        add_random(graph, str(kind), random)
+    if random.rand() < 0.5:
+        graph.add("flatten", ops.Flatten())
+        add_random(graph, ("relu", "table", "scale")[random.randint(3)], random)
+        for kind in ("norm", "dropout"):
+            if kind in chosen and random.rand() < 0.5:
+                add_random(graph, kind, random)
+    graph.add("fc", ops.Dense(int(random.randint(2, 12))))
+    return graph
+
+
+def random_data(graph, samples, seed=0):
+    random = np.random.RandomState(seed)
+    classes = graph.output_count
+
+    def split(count):
+        x = random.standard_normal((count, *graph.input_shape)).astype(np.float32)
+        return Split(x, random.randint(classes, size=count).astype(np.int64))
+
+    return Dataset("", split(samples), split(9), tuple(map(str, range(classes))))
+
+
+def train_briefly(graph, samples=50, **options):
+    """Three steps, the second one short, and a test."""
+    options = {"batch_size": 37, "steps": 3, "lr": 0.01, **options}
+    return ftrain.train(graph, random_data(graph, samples), progress=False, **options)
+
+
+def assert_same_run(run, reference):
+    for name, weight in reference.weights.items():
+        np.testing.assert_array_equal(run.weights[name], weight, err_msg=name)
+    np.testing.assert_equal(run.history, reference.history)
+    for key in ("replays", "saturations", "test_loss", "weights_sha256"):
+        assert run.report[key] == reference.report[key], key

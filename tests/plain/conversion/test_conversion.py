@@ -1,0 +1,35 @@
+"""What `convert` refuses, before it converts anything."""
+
+import pytest
+
+import ftrain
+from ftrain.errors import FtrainError
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"parameters": {"lanes": 12}}, "lanes must be a power of two from 4 to 256, not 12"),
+        ({"parameters": {"bus_bits": 512}}, "bus_bits must be from 64 to .*not 512"),
+        ({"parameters": {"burst": 512}}, "burst must be a power of two from 8 to 256, not 512"),
+        ({"parameters": {"vectors": 1.5}}, "vectors must be a whole number, not 1.5"),
+        ({"parameters": {"sum_bits": 28}}, "needs sum_bits of .*the design has 28"),
+        ({"parameters": {"units": 1}}, "needs the unit"),
+        ({"parameters": {"rows": 4}}, "a design has no rows, only bits, lanes"),
+        ({"module": "conv9"}, "no module 'conv9', only: conv1"),
+        ({"bits": "float"}, "bits='float' runs only on"),
+        ({"hdl": "chisel"}, "hdl= must be verilog or vhdl"),
+        ({"top": "core; stop"}, "cannot name a module"),
+    ],
+)
+def test_impossible_parameters_are_named_with_their_limit(options, message, tmp_path):
+    with pytest.raises(FtrainError, match=message):
+        ftrain.convert("lenet5", tmp_path / "out", **options)
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_users_file_is_not_overwritten(tmp_path):
+    (tmp_path / "manifest.json").write_text("mine")
+    with pytest.raises(FtrainError, match="force=True"):
+        ftrain.convert("mlp", tmp_path)
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]

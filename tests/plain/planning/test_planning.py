@@ -1,0 +1,163 @@
+import dataclasses
+import json
+
+import pytest
+
+import ftrain
+from ftrain import zoo
+from ftrain.cli import main
+from ftrain.compiler.image import Image
+from ftrain.cost.designs import Search, check_fits, choose, choose_design, place
+from ftrain.ir.lowering import lower_training
+from ftrain.isa.design import Design
+from ftrain.numbers import Format
+from ftrain.options import Hardware
+from ftrain.planning.devices import Device
+from ftrain.planning.timeline import model_step, settled
+from ftrain.targets import list_targets
+from tests.helpers.networks import assert_same_run, random_graph, train_briefly
+
+
+def program_of(model, batch_size=64):
+    graph = zoo.build(model) if isinstance(model, str) else random_graph(model)
+    return lower_training(graph, Format(), batch_size).program
+
+
+def target_with(**changes):
+    return dataclasses.replace(ftrain.load_target(), **changes)
+
+
+@pytest.mark.parametrize("model", zoo.ZOO)
+def test_the_default_target_gets_the_design_that_is_routed(model):
+    assert choose_design(program_of(model), Hardware()) == Design()
+
+
+@pytest.mark.parametrize("target", list_targets(), ids=lambda target: target.name)
+def test_every_target_gets_a_design_that_it_holds_and_that_runs_the_model(target):
+    program = program_of("lenet5")
+    choice = choose(program, Hardware(target=target))
+    check_fits(program, Hardware(target=target))
+    assert all(choice.resources[name] <= room for name, room in target.room.items())
+    assert choice.design.bus_bits <= target.bus_bits and choice.strategy == "resident"
+    assert Image(program, choice.design).size <= target.dram_bytes
+
+
+def test_a_small_batch_gets_few_lanes_and_options_are_honoured():
+    assert choose_design(program_of("lenet5", 8), Hardware()).lanes <= 16
+    design = choose_design(program_of("lenet5"), Hardware(multipliers=1024, lanes=128))
+    assert (design.lanes, design.columns) == (128, 8)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"multipliers": 100}, "multipliers= must be a power of two"),
+        ({"multipliers": 8, "lanes": 16}, "for 16 lanes"),
+        ({"lanes": 3}, "lanes= must be"),
+        ({"bits": "float"}, "bits='float'"),
+        ({"devices": 10**9}, "devices= must be at most"),
+        ({"target": target_with(dram_bytes=1 << 20)}, "MiB of DRAM"),
+        ({"target": target_with(bram=3)}, "block RAMs.*no design fits"),
+    ],
+)
+def test_what_cannot_be_planned_is_refused(options, message):
+    with pytest.raises(ftrain.FtrainError, match=message):
+        ftrain.plan("lenet5", **options)
+
+
+def test_the_nearest_design_that_a_refusal_names_does_fit(capsys):
+    command = ["plan", "lenet5", "--target", "ecp5-25f"]
+    assert main([*command, "--multipliers", "128"]) == 2
+    cause, _, nearest = capsys.readouterr().err.partition("the nearest design that fits is")
+    assert "128 DSP blocks" in cause
+    assert main([*command, *nearest.split()]) == 0
+
+
+def test_without_a_target_a_large_array_is_planned_and_marked():
+    found = ftrain.plan("mlp", multipliers=512)
+    assert not found.facts["fits"] and "512 DSP blocks" in found.misfit
+
+
+def test_a_design_for_each_module_is_the_last_way_to_fit():
+    program, options = program_of("lenet5"), {"multipliers": 128, "lanes": 32}
+    resident = Search(program, Hardware(strategy="resident", **options)).candidates()
+    lut = min(candidate.resources["lut"] for candidate in resident)
+    choice = choose(program, Hardware(target=target_with(lut=int(lut / 0.76)), **options))
+    assert (choice.strategy, choice.fits) == ("per-module", True)
+
+
+def test_the_command_prints_its_keys_and_draws(tmp_path, capsys):
+    assert main(["plan", "lenet5", "--json", "-o", str(tmp_path / "plan.svg")]) == 0
+    facts = json.loads(capsys.readouterr().out)
+    assert facts["multipliers"] == 128 and facts["basis"] == "modelled, from descriptors"
+    assert sum(m["cycles"] for m in facts["modules"]) == pytest.approx(
+        facts["cycles_per_step"], 1e-4
+    )
+    assert sum(m["macs"] for m in facts["modules"]) == 64 * 6_591_000
+    bounds = {module["name"]: module["bound"] for module in facts["modules"]}
+    assert (bounds["tanh1+conv2+pool2"], bounds["tanh1:input-gradient"]) == ("array", "memory")
+    # At the least, 16-bit weights go down the link and 32-bit gradients come back.
+    least = facts["cycles_per_step"] / 100e6 + 431_080 * 6 / 110e6
+    assert 64 / facts["images_per_second"] > least
+    assert (tmp_path / "plan.svg").read_text().count('<g id="axes_') == 2
+    assert main(["plan", "lenet5", "-o", str(tmp_path / "plan.svg")]) == 2
+
+
+def test_reconfiguration_counts_and_a_second_device_hides_some():
+    options = {"target": target_with(link_bytes_per_second=1e12), "strategy": "per-module"}
+    one = ftrain.plan("mlp", **options)
+    two = ftrain.plan("mlp", devices=2, **options).step
+    assert one.step.seconds == pytest.approx(0.75 * len(one.facts["modules"]), 0.01)
+    assert two.hardware.parallel == "pipeline" and two.seconds < 0.7 * one.step.seconds
+
+
+def test_slow_dram_slows_the_step():
+    slow = ftrain.plan("mlp", target=target_with(dram_bytes_per_second=0.2e9)).facts
+    assert slow["cycles_per_step"] > 3 * ftrain.plan("mlp").facts["cycles_per_step"]
+    assert slow["peak_dram_bytes_per_second"] <= 0.2e9
+
+
+def test_scaling_is_nearly_linear_until_the_link_fills():
+    fast = target_with(link_bytes_per_second=8e9, link_latency_seconds=20e-6)
+    found = ftrain.plan("lenet5", batch_size=512, devices=4, target=fast)
+    rates = dict(zip(*(found.facts["scaling"][key] for key in ("devices", "data")), strict=True))
+    assert found.facts["parallel"] == "data"
+    assert 3.4 < rates[4] / rates[1] < 4 and rates[64] < 16 * rates[1]
+    assert rates[4] == pytest.approx(found.facts["images_per_second"], 0.01)
+    assert len(found.plot().axes) == 3
+
+
+@pytest.mark.parametrize("model", zoo.ZOO)
+def test_the_rough_count_is_near_that_of_the_descriptors(model):
+    rough, exact = (model_step(program_of(model, 32), Hardware(), most) for most in (0, 1e9))
+    assert (rough.exact, exact.exact) == (False, True)
+    assert rough.cycles == pytest.approx(exact.cycles, 0.1)
+
+
+def test_a_long_batch_is_extrapolated_from_its_first_blocks(monkeypatch):
+    def cycles():
+        device = Device(program_of("lenet5", 384), Hardware(), 1e9)
+        return [cost.cycles for cost in device.costs(range(len(device.image.jobs)), 384, True)]
+
+    extrapolated = cycles()
+    monkeypatch.setattr("ftrain.planning.devices._FOLLOWED_BLOCKS", 12)
+    assert extrapolated == pytest.approx(cycles(), 0.03)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_a_placement_has_every_spec_once_and_trains_the_bits_of_one_device(seed):
+    strategy = "per-module" if seed % 3 == 0 else "resident"
+    options = {"devices": 2 + seed % 2, "parallel": "pipeline", "strategy": strategy}
+    program = program_of(seed, 37)
+    stages, _ = place(program, Hardware(**options))
+    assert tuple(spec for stage in stages for spec in stage.specs) == program.specs
+    assert len({stage.device for stage in stages}) >= 2
+    graph = random_graph(seed)
+    alone = train_briefly(graph, backend="ref")
+    assert_same_run(train_briefly(graph, backend="ref", **options), alone)
+
+
+def test_without_a_mode_train_takes_the_planners():
+    options = {"devices": 2, "strategy": "per-module"}
+    assert settled(program_of(1, 37), Hardware(**options)).parallel == "pipeline"
+    assert train_briefly(random_graph(1), backend="ref", **options).report["parallel"] == "pipeline"

@@ -1,0 +1,93 @@
+import numpy as np
+import pytest
+import torch
+
+import ftrain
+from ftrain.datasets.dataset import Split
+from ftrain.models import pretrained
+from ftrain.options import Recipe
+from ftrain.training import recipes
+
+IMAGES = Split(np.zeros((12_800, 1, 1, 1), np.uint8), np.zeros(12_800, int))
+
+
+def completed(model="vgg", **options):
+    return recipes.completed(Recipe(**options), ftrain.load_model(model), IMAGES, None)
+
+
+@pytest.mark.parametrize("optimizer", [None, "sgd", "adam", "adamw"])
+def test_a_given_rate_gets_nothing_added(optimizer):
+    recipe = completed(lr=0.3, optimizer=optimizer, batch_size=4)
+    assert (recipe.optimizer, recipe.lr, recipe.head_lr) == (optimizer or "sgd", 0.3, None)
+    assert (recipe.warmup, recipe.clip, recipe.weight_decay) == (0, 0, 0)
+
+
+def test_given_options_replace_the_defaults():
+    assert completed(momentum=0.5).optimizer == "sgd"
+    assert completed(optimizer="sgd").clip > 0 == completed(optimizer="sgd", clip=0).clip
+    assert completed().warmup > 0 == completed(warmup=0).warmup
+    assert completed().weight_decay_on == "weights"
+    assert completed(weight_decay=0.1).weight_decay_on == "all"
+
+
+def test_the_rate_follows_the_batch_and_the_network():
+    rates = [completed(batch_size=size).lr for size in (1, 4, 64, 1024)]
+    assert rates == sorted(set(rates))
+    assert completed("resnet8").lr > 2 * completed("resnet8", batch_norm="frozen").lr
+
+
+@pytest.mark.parametrize("batch_size", [1, 1024])
+def test_the_default_learns_at_any_batch(digits, batch_size):
+    options = {"batch_size": batch_size, "epochs": min(batch_size, 30), "progress": False}
+    assert ftrain.train("mlp", digits, backend="ref", **options).test_accuracy == 1
+
+
+def small_network():
+    torch.manual_seed(0)
+    layers = torch.nn.Conv2d(1, 16, 3), torch.nn.BatchNorm2d(16), torch.nn.ReLU()
+    return torch.nn.Sequential(
+        *layers, torch.nn.Flatten(), torch.nn.Linear(576, 32), torch.nn.Linear(32, 4)
+    )
+
+
+@pytest.mark.parametrize(
+    "initialise",
+    [
+        torch.nn.init.kaiming_normal_,
+        torch.nn.init.xavier_uniform_,
+        torch.nn.init.orthogonal_,
+        torch.nn.init.trunc_normal_,
+        torch.nn.init.uniform_,
+        torch.nn.init.zeros_,
+        torch.nn.init.ones_,
+    ],
+)
+def test_an_initialised_module_is_not_trained(initialise):
+    module = small_network()
+    for weight in module.parameters():
+        if weight.ndim > 1:
+            initialise(weight)
+    module(torch.rand(4, 1, 8, 8))  # which moves the running statistics
+    assert not pretrained.is_trained(ftrain.load_model(module, (1, 8, 8)))
+
+
+def test_a_trained_module_gets_a_lower_rate_but_for_a_new_head(digits):
+    def recipe(**options):
+        return ftrain.train(module, digits, steps=1, backend="ref", **options).recipe
+
+    module = small_network()
+    untrained, optimiser = recipe(), torch.optim.Adam(module.parameters(), 0.003)
+    x, y = torch.tensor(digits["x_train"][:, None] / 255).float(), torch.tensor(digits["y_train"])
+    for _ in range(20):
+        optimiser.zero_grad()
+        torch.nn.functional.cross_entropy(module(x), y).backward()
+        optimiser.step()
+    tuning = recipe(classes=4)
+    assert tuning.lr < untrained.lr / 2 < untrained.lr < tuning.head_lr
+
+
+def test_a_deep_plain_network_starts_with_a_signal():
+    model = ftrain.load_model("vgg")
+    model.initialise(0)
+    assert model.weights["conv3_1.weight"].var() == pytest.approx(2 / (64 * 9), rel=0.05)
+    assert abs(model.weights["fc2.weight"]).max() <= 1 / 16

@@ -1,0 +1,28 @@
+import pytest
+
+import ftrain
+from experiments.plan_benchmark import MODULE_ERROR, STEP_ERROR, cycle_errors
+from ftrain.ir.lowering import lower_training
+from tests.helpers.cores import NARROW, SMALL
+from tests.helpers.networks import assert_same_run, random_graph, train_briefly
+
+ARRAY = {"multipliers": 16, "lanes": 8}
+
+
+@pytest.mark.parametrize("design", [SMALL, NARROW], ids=["small", "narrow"])
+@pytest.mark.parametrize("seed", range(30, 36))
+def test_the_cycle_model_is_near_the_verilog(design, seed):
+    program = lower_training(random_graph(seed), design.words, 40).program
+    _, step, modules = cycle_errors(program, design)
+    assert abs(step) <= STEP_ERROR
+    assert {name: error for name, error in modules.items() if abs(error) > MODULE_ERROR} == {}
+
+
+@pytest.mark.parametrize("parallel", ["data", "pipeline"])
+@pytest.mark.parametrize("devices", [1, 2, 3])
+def test_simulated_devices_train_the_bits_of_ref_in_the_planned_cycles(devices, parallel):
+    graph, options = random_graph(30), {"devices": devices, "parallel": parallel, **ARRAY}
+    run = train_briefly(graph, 74, backend="rtl", steps=2, **options)
+    assert_same_run(run, train_briefly(graph, 74, backend="ref", steps=2))
+    planned = ftrain.plan(graph, batch_size=37, **options).step.cycles
+    assert 2 * planned == pytest.approx(run.report["cycles"], STEP_ERROR)
