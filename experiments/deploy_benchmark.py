@@ -9,9 +9,9 @@ import sys
 from pathlib import Path
 
 import ftrain
-from experiments import benches, pima
 from ftrain import synthesis
 from ftrain.deployment import Core, deploy
+from tests.helpers import benches, dense
 
 RECIPE = {"optimizer": "adam", "loss": "sigmoid", "lr": 0.003, "epochs": 150}
 
@@ -42,7 +42,7 @@ def main() -> None:
     parser.add_argument("--intervals", type=int, nargs="+", default=[1])
     parser.add_argument("--route", type=int, nargs="*", default=[1], help="the intervals to route")
     arguments = parser.parse_args()
-    run = ftrain.train(pima.network, arguments.table, progress=False, **RECIPE)
+    run = ftrain.train(dense.pima_network, arguments.table, progress=False, **RECIPE)
     print(f"Test accuracy (measured): {run.test_accuracy:.2%}")
     for interval in arguments.intervals:
         print(f"Interval {interval}", flush=True)

@@ -13,11 +13,11 @@ import tempfile
 import time
 
 import ftrain
-from experiments.plan_benchmark import run_once
 from ftrain.backends import open_backend
 from ftrain.ir.lowering import lower_training
 from ftrain.numbers import Format
 from ftrain.options import Hardware
+from tests.helpers.costs import run_once
 
 _BATCH, _ARRAY = 64, {"multipliers": 128}
 _RUNS = (

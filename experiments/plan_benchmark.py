@@ -11,67 +11,23 @@ ftrain/cost/resources.py.
 import argparse
 import dataclasses
 import sys
-import tempfile
-from contextlib import closing
 
 import numpy as np
 
 import ftrain
-from ftrain.backends.base import Backend, Outcome
-from ftrain.backends.core.backend import CoreBackend
-from ftrain.backends.rtl.simulator import Simulator
-from ftrain.compiler.image import Image
-from ftrain.controllers.module import ModuleController
-from ftrain.cost.cycles import price
-from ftrain.cost.designs import choose_design, resources
-from ftrain.hdl.emit import TOP, emit
+from ftrain.cost import resources
+from ftrain.cost.designs import choose_design
 from ftrain.ir.lowering import lower_training
-from ftrain.ir.specs import Arguments, Program, Tensor
+from ftrain.ir.specs import Program
 from ftrain.isa.design import Design, Unit
 from ftrain.numbers import Format
 from ftrain.options import Hardware
-from ftrain.synthesis import Project, build
+from tests.helpers.costs import LUT_ERROR, MODULE_ERROR, STEP_ERROR, cycle_errors, yosys_counts
 from tests.helpers.networks import random_graph
 
-STEP_ERROR, MODULE_ERROR, LUT_ERROR = 0.02, 0.04, 0.15
 _PARTS = (Unit.SUMS, Unit.GRADIENTS | Unit.SKIP | Unit.TABLES)
 # How firmly a fit holds on to the prices in use, which matters where designs are few.
 _INERTIA = 0.03
-
-
-def run_once(backend: Backend, program: Program, strategy: str = "resident") -> Outcome:
-    """A step on zeros. No value changes the core's cycles."""
-    with closing(backend):
-        modules = ModuleController(backend, strategy)
-        modules.load(program)
-        arguments = {s.name: Arguments(factors=(1,) * len(s.inputs)) for s in program.specs}
-        for handle in program.given:
-            shape = (
-                (program.capacity, *handle.shape) if isinstance(handle, Tensor) else handle.shape
-            )
-            backend.write(handle, np.zeros(shape, np.int16))
-        outcome = modules.run(arguments, program.capacity)
-        for handle in program.results:
-            backend.read(handle)
-        return outcome
-
-
-def cycle_errors(program: Program, design: Design) -> tuple[int, float, dict[str, float]]:
-    """The simulated cycles of a step, the model's error on it, and that on each module."""
-    simulated = run_once(CoreBackend(Simulator(), lambda _: design), program).cycles
-    image = Image(program, design)
-    schedules = image.schedules(program.capacity)
-    work = [(schedule, job.settings) for schedule, job in zip(schedules, image.jobs, strict=True)]
-    modelled = [cost.cycles for cost in price(work, design, design.beat_cycles)]
-    pairs = zip(simulated.items(), modelled, strict=True)
-    total = sum(simulated.values())
-    return total, sum(modelled) / total - 1, {name: own / real - 1 for (name, real), own in pairs}
-
-
-def yosys_counts(design: Design, target: str) -> dict[str, int]:
-    with tempfile.TemporaryDirectory() as folder:
-        project = Project(TOP, emit(design))
-        return build(project, target, folder, route=False, progress=False).resources
 
 
 def fitted_prices(counts: dict[Design, dict[str, int]], family: str, name: str) -> resources.Logic:

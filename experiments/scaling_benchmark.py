@@ -19,10 +19,10 @@ from typing import Any
 import numpy as np
 
 import ftrain
-from experiments.plan_benchmark import run_once
 from ftrain.backends.core.backend import CoreBackend
 from ftrain.backends.rtl.simulator import Simulator
 from ftrain.parallel.data import DataParallel
+from tests.helpers.costs import run_once
 
 _F_CNN_LINK = 8e9
 _F_CNN_LATENCY = 20e-6  # assumed, as for the stratix-v target

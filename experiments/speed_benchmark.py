@@ -60,7 +60,7 @@ def torch_training(case: Case) -> Step:
     """On one thread or on all, whichever is faster."""
     import torch
 
-    from experiments.torch_training import TorchTraining
+    from tests.helpers.torch_training import TorchTraining
 
     graph = NETWORKS[case.network]()
     step = TorchTraining(graph, case.data(), batch_size=case.batch_size, **_RECIPE).step

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from ftrain import nn
 from ftrain.ir import ops
 from ftrain.ir.graph import Graph
 from ftrain.models.model import Model
@@ -52,3 +53,13 @@ def random_model(seed, kinds=None):
 def samples(model, count=40):
     shape = (count, *model.graph.input_shape)
     return np.random.RandomState(1).standard_normal(shape).astype(np.float32)
+
+
+def pima_network():
+    """DNN2FPGA's network for the Pima diabetes table."""
+    return nn.Sequential(
+        *(nn.Linear(8, 8), nn.ReLU()),
+        *(nn.Linear(8, 8), nn.ReLU()),
+        *(nn.Linear(8, 4), nn.ReLU()),
+        nn.Linear(4, 1),
+    )

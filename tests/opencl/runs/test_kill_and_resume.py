@@ -1,4 +1,4 @@
-from experiments.kill_and_resume import kill_and_resume
+from tests.helpers.killing import kill_and_resume
 
 
 def test_runs_killed_at_random_moments_resume_to_the_same_bits():

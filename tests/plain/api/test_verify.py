@@ -114,5 +114,5 @@ def test_the_command_exits_with_one_on_a_difference(plant, capsys):
 
 @pytest.mark.parametrize("options", [{"bits": "float"}, {"steps": 0}])
 def test_bad_options_are_refused(options):
-    with pytest.raises(FtrainError, match=f"--{next(iter(options))}"):
+    with pytest.raises(FtrainError, match=f"^{next(iter(options))}="):
         verify(GRAPH, backend="ref", **options)

@@ -115,7 +115,7 @@ def _untrained():
         (lambda: dense.chain(2, 1), {"interval": 0}, "interval= must be"),
         (lambda: dense.chain(2, 1), {"interval": 1.5}, "interval= must be"),
         (lambda: dense.chain(2, 1), {"multipliers": -1}, "multipliers= must be"),
-        (lambda: dense.chain(2, 1), {"bits": "float"}, "with bits="),
+        (lambda: dense.chain(2, 1), {"bits": "float"}, "choose a width from 8 to 16"),
         (lambda: dense.chain(2, 1), {"top": "../a"}, "cannot name a module"),
         (lambda: dense.chain(2, 1), {"top": "module"}, "verilog reserves that word"),
         (lambda: dense.chain(2, 1), {"top": "Entity", "hdl": "vhdl"}, "vhdl reserves that word"),

@@ -6,10 +6,9 @@ import numpy as np
 import pytest
 import torch
 
-import ftrain
 from ftrain import FtrainError, Model, zoo
 from ftrain.backends.ref import RefBackend
-from ftrain.controllers.data import Minibatch, shuffled_batches
+from ftrain.controllers.data import Minibatch
 from ftrain.controllers.module import ModuleController
 from ftrain.controllers.runtime import RuntimeController
 from ftrain.ir import ops, specs
@@ -21,20 +20,10 @@ from ftrain.numbers import Format
 from ftrain.quant.exponents import History
 from ftrain.quant.master_weights import MasterWeights
 from tests.helpers.networks import KINDS, random_data, random_graph
+from tests.helpers.torch_step import SAMPLES, masks, step_error, worst_error
 from tests.helpers.torch_twin import Twin
 
-SAMPLES = 24
 NO_NORM = tuple(kind for kind in KINDS if kind != "norm")
-
-
-def masks(graph, seed, order):
-    """What each dropout layer keeps in the first step, for samples that came in that order."""
-    backend, lowered = RefBackend(), lower_training(graph, None, SAMPLES)
-    backend.allocate(lowered.program)
-    blank = np.zeros((SAMPLES, *graph.input_shape))
-    Minibatch(blank, 0, np.zeros((SAMPLES, graph.output_count)), (seed, 0)).place(backend, lowered)
-    kept = {mask.name: backend._memory[mask.name][np.argsort(order)] != 0 for mask in lowered.masks}
-    return {name.partition(":")[0]: torch.tensor(mask) for name, mask in kept.items()}
 
 
 class Follower(Twin):
@@ -95,33 +84,6 @@ def errors_in_units(graph, bits, seed):
     twin.loss(torch.tensor(data.x).double(), torch.tensor(data.y)).backward()
     found = {name: sums * factor for name, (sums, factor) in runtime.gradients(done, loss).items()}
     return twin.forward_error * 2**bits, worst_error(found, twin) * 2**bits
-
-
-def worst_error(gradients, twin):
-    wanted = {name: parameter.grad.numpy().ravel() for name, parameter in twin.named.items()}
-    floor = max(map(np.linalg.norm, wanted.values())) / 10  # a bias's terms can cancel to nothing
-    return max(
-        np.linalg.norm(gradients[name].ravel() - exact) / max(np.linalg.norm(exact), floor)
-        for name, exact in wanted.items()
-    )
-
-
-def step_error(graph, bits, seed):
-    """How far one plain SGD step is from PyTorch's, which here goes its own way throughout."""
-    model = Model("random", graph)
-    model.initialise(seed)
-    data = random_data(graph, SAMPLES, seed)
-    options = {"lr": 1.0, "momentum": 0, "steps": 1, "batch_size": SAMPLES, "evaluate": False}
-    run = ftrain.train(model, data, backend="ref", bits=bits, progress=False, **options)
-    twin = Twin(graph, model.weights).double()
-    twin.masks = masks(graph, 0, shuffled_batches(SAMPLES, SAMPLES, 0, 0)[0])
-    loss = twin.loss(torch.tensor(data.train.x).double(), torch.tensor(data.train.y))
-    loss.backward()
-    assert run.history["loss"][0] == pytest.approx(loss.item(), rel=0.01)
-    for name, running in twin.statistics.items():
-        tolerance = 1e-5 if bits == "float" else 2.0 ** (7 - bits)
-        np.testing.assert_allclose(run.weights[name], running, rtol=tolerance, atol=tolerance)
-    return worst_error({n: weight - run.weights[n] for n, weight in model.weights.items()}, twin)
 
 
 @pytest.mark.parametrize("seed", range(30))

@@ -1,6 +1,6 @@
 import pytest
 
-from experiments import onnx_operator_cases as operator_cases
+from tests.helpers import operator_cases
 
 
 @pytest.mark.parametrize(

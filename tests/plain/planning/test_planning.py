@@ -7,12 +7,13 @@ import ftrain
 from ftrain import zoo
 from ftrain.cli import main
 from ftrain.compiler.image import Image
-from ftrain.cost.designs import Search, check_fits, choose, choose_design, place
+from ftrain.cost.designs import Search, check_fits, choose, choose_design
 from ftrain.ir.lowering import lower_training
 from ftrain.isa.design import Design
 from ftrain.numbers import Format
 from ftrain.options import Hardware
-from ftrain.planning.devices import Device
+from ftrain.parallel.placement import place
+from ftrain.planning.devices import ModelledDevice
 from ftrain.planning.timeline import model_step, settled
 from ftrain.targets import list_targets
 from tests.helpers.networks import assert_same_run, random_graph, train_briefly
@@ -136,7 +137,7 @@ def test_the_rough_count_is_near_that_of_the_descriptors(model):
 
 def test_a_long_batch_is_extrapolated_from_its_first_blocks(monkeypatch):
     def cycles():
-        device = Device(program_of("lenet5", 384), Hardware(), 1e9)
+        device = ModelledDevice(program_of("lenet5", 384), Hardware(), 1e9)
         return [cost.cycles for cost in device.costs(range(len(device.image.jobs)), 384, True)]
 
     extrapolated = cycles()

@@ -2,11 +2,11 @@ import numpy as np
 import pytest
 
 import ftrain
-from experiments.torch_training import TorchTraining
 from ftrain.options import Recipe
 from ftrain.quant.master_weights import MasterWeights
 from ftrain.quant.optimisers import AdamW, Gradient, learning_rate
 from ftrain.quant.updates import sum_of_squares
+from tests.helpers.torch_training import TorchTraining
 
 
 @pytest.mark.parametrize(

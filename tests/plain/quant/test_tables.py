@@ -9,7 +9,7 @@ from ftrain.ir import functions, ops
 from ftrain.ir.functions import X
 from ftrain.ir.graph import Graph
 from ftrain.ir.window import Window
-from tests.plain.ir.test_lowering import step_error
+from tests.helpers.torch_step import step_error
 
 STEEP = {
     "exp": (("Exp", X), [-10, -1, 0, 1]),

@@ -9,8 +9,8 @@ from cocotb_tools.check_results import get_results
 from cocotb_tools.runner import get_runner
 
 import ftrain
-from experiments.benches import simulate
 from ftrain.cli import main
+from tests.helpers.benches import simulate
 
 TINY = {"multipliers": 4, "batch_size": 4}
 

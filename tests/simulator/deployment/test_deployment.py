@@ -9,9 +9,8 @@ from cocotb_tools.check_results import get_results
 from cocotb_tools.runner import get_runner
 
 import ftrain
-from experiments import benches, pima
 from ftrain.deployment import deploy
-from tests.helpers import dense
+from tests.helpers import benches, dense
 
 both_languages = pytest.mark.parametrize("hdl", ["verilog", "vhdl"])
 
@@ -27,7 +26,7 @@ def test_from_a_table_to_a_core_that_equals_predict(hdl, tmp_path):
     table = tmp_path / "table.csv"
     np.savetxt(table, np.c_[x, x[:, 1] > 100], "%g", ",")
     recipe = {"optimizer": "adam", "loss": "sigmoid", "lr": 0.02, "epochs": 5}
-    run = ftrain.train(pima.network, table, backend="ref", progress=False, **recipe)
+    run = ftrain.train(dense.pima_network, table, backend="ref", progress=False, **recipe)
     core = deploy(run, tmp_path, hdl=hdl)
     assert core.interval == 1 and core.multipliers <= 78 and core.latency_cycles <= 15
     benches.expect_predictions(core, run, table, backend="ref")

@@ -1,9 +1,9 @@
 import pytest
 
 import ftrain
-from experiments.plan_benchmark import MODULE_ERROR, STEP_ERROR, cycle_errors
 from ftrain.ir.lowering import lower_training
 from tests.helpers.cores import NARROW, SMALL
+from tests.helpers.costs import MODULE_ERROR, STEP_ERROR, cycle_errors
 from tests.helpers.networks import assert_same_run, random_graph, train_briefly
 
 ARRAY = {"multipliers": 16, "lanes": 8}

@@ -1,8 +1,8 @@
 import pytest
 
-from experiments.plan_benchmark import LUT_ERROR, yosys_counts
 from ftrain.cost.resources import estimate_resources
 from ftrain.isa.design import Design
+from tests.helpers.costs import LUT_ERROR, yosys_counts
 
 
 def test_the_resource_model_is_near_yosys():

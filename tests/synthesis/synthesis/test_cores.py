@@ -27,6 +27,6 @@ def test_a_small_design_reaches_a_bitstream_and_its_netlist_passes_the_bench(tmp
 
 
 def test_a_design_that_does_not_fit_is_refused_before_synthesis(tmp_path):
-    with pytest.raises(FtrainError, match=r"(?s)128 DSP.*--multipliers 16"):
+    with pytest.raises(FtrainError, match=r"(?s)128 DSP.*multipliers=16 lanes=8"):
         ftrain.synthesise("lenet5", tmp_path / "out", target="ecp5-25f", multipliers=128)
     assert not (tmp_path / "out").exists()
