@@ -1,9 +1,12 @@
 """A network with all that is known of it: weights, exponents, and how its input is prepared."""
 
+import dataclasses
 import hashlib
 import logging
 import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 
@@ -12,7 +15,7 @@ from ftrain.datasets.preprocess import Preprocess
 from ftrain.errors import FtrainError, for_caller
 from ftrain.ir import ops
 from ftrain.ir.graph import INPUT, Graph
-from ftrain.ir.losses import LOSSES
+from ftrain.ir.losses import IGNORED, LOSSES, HostCrossEntropy, Loss
 from ftrain.models import initialisers
 from ftrain.models.seen import Seen
 from ftrain.utilities import seeds
@@ -28,6 +31,18 @@ class TargetScale:
 
     mean: tuple[float, ...]
     std: tuple[float, ...]
+
+    def applied(self, quantities: np.ndarray) -> np.ndarray:
+        mean, std = self._arrays
+        return (quantities - mean) / std
+
+    def undone(self, outputs: np.ndarray) -> np.ndarray:
+        mean, std = self._arrays
+        return outputs * std + mean
+
+    @cached_property
+    def _arrays(self) -> tuple[np.ndarray, np.ndarray]:
+        return np.array(self.mean), np.array(self.std)
 
 
 @dataclass
@@ -51,6 +66,9 @@ class Model:
     loss_is_open: bool = False  # nobody chose its loss, so the labels will
     seen: Seen | None = None  # None where nothing is known of its training samples
     warning: str = ""  # why its answers are not to be trusted
+    output_channels_last: bool = False  # in `declared_output`, as in (time steps, classes)
+    ignored_class: int | None = None  # the label that counts in no loss and no score
+    reconstructs: bool = False  # an autoencoder: its input is its target
 
     @property
     def weights_sha256(self) -> str:
@@ -67,34 +85,91 @@ class Model:
             return declared
         return shape[:1] if shape[1:] == (1, 1) else shape
 
-    def targets(self, labels: np.ndarray) -> np.ndarray:
-        """What the loss compares the outputs with: float64, a row for each sample."""
-        targets = LOSSES[self.graph.loss].targets(labels, self.graph.output_count)
-        scale = self.target_scale
-        return (targets - scale.mean) / scale.std if scale else targets
+    @property
+    def by_position(self) -> bool:
+        """Whether it gives a class for each pixel or time step, rather than for each sample."""
+        count, channels = self.graph.output_count, self.graph.shapes[self.graph.output][0]
+        one_for_each_output = len(self.classes) == count and self.graph.loss != "sigmoid"
+        return bool(self.classes) and count > channels and not one_for_each_output
+
+    @property
+    def class_outputs(self) -> int:
+        """The outputs among which one class is chosen. A single one stands for two classes."""
+        graph = self.graph
+        return graph.shapes[graph.output][0] if self.by_position else graph.output_count
+
+    def as_declared(self, outputs: np.ndarray) -> np.ndarray:
+        """Rows of outputs, in the shape and order that the model's author gave them."""
+        if self.output_channels_last:
+            channels = self.graph.shapes[self.graph.output][0]
+            outputs = outputs.reshape(len(outputs), channels, -1).swapaxes(1, 2)
+        return outputs.reshape(len(outputs), *self.output_shape)
+
+    def loss(
+        self, label_smoothing: float = 0.0, class_weights: Sequence[float] | None = None
+    ) -> Loss | HostCrossEntropy:
+        """The loss to train by. It runs on the host where the device has no such loss."""
+        if not (self.by_position or label_smoothing or class_weights):
+            return LOSSES[self.graph.loss]
+        outputs = self.class_outputs
+        if not self.classes or self.graph.loss != ("softmax" if outputs > 1 else "sigmoid"):
+            option = "--label-smoothing" if label_smoothing else "--class-weights"
+            raise FtrainError(f"{option} needs classes as labels, and a softmax or one sigmoid")
+        if class_weights and len(class_weights) != len(self.classes):
+            raise FtrainError(
+                f"--class-weights has {len(class_weights)} values for {len(self.classes)} classes"
+            )
+        return HostCrossEntropy(outputs, label_smoothing, class_weights or None)
+
+    def targets(self, labels: np.ndarray, x: np.ndarray | None = None) -> np.ndarray:
+        """What the loss compares the outputs with: float64, a row for each sample.
+
+        An autoencoder needs the raw samples `x`.
+        """
+        targets = self.truth(labels, x)
+        return self.target_scale.applied(targets) if self.target_scale else targets
+
+    def truth(self, labels: np.ndarray, x: np.ndarray | None = None) -> np.ndarray:
+        """As `targets`, in the unit of the labels."""
+        if self.reconstructs:
+            assert self.preprocess and x is not None
+            labels = dataclasses.replace(self.preprocess, mean=(0.0,), std=(1.0,)).apply(x)
+        elif self.by_position:
+            numbers = np.arange(len(self.classes))[-self.class_outputs :, None]
+            labels = (labels.reshape(len(labels), 1, -1) == numbers).astype(np.float32)
+        return LOSSES[self.graph.loss].targets(labels, self.graph.output_count)
+
+    def moved(self, labels: np.ndarray, move: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+        """The labels of images that `move` has shifted or mirrored, filling with zeros."""
+        shape = self.graph.shapes[self.graph.output]
+        is_image = labels.dtype.kind == "f" and len(self.output_shape) > 1 and min(shape[1:]) > 1
+        if self.reconstructs or not (self.by_position or is_image):
+            return labels
+        if shape[1:] != self.graph.input_shape[1:]:
+            raise FtrainError("--augment cannot move targets of another size than the input's")
+        if self.by_position:
+            return move(labels[:, None] - IGNORED)[:, 0] + IGNORED
+        return move(labels.reshape(-1, *shape)).reshape(labels.shape)
 
     def in_own_unit(self, outputs: np.ndarray) -> np.ndarray:
         """The last layer's values, a row for each sample, in the unit of the labels."""
-        scale = self.target_scale
-        return outputs * scale.std + scale.mean if scale else outputs
+        return self.target_scale.undone(outputs) if self.target_scale else outputs
 
     def check(self) -> None:
         """Refuse a model from a file whose parts do not belong together."""
         outputs, scale = self.graph.output_count, self.target_scale
-        # One output stands for two classes.
-        if len(self.classes) not in (0, max(outputs, 2)):
+        if len(self.classes) not in (0, max(self.class_outputs, 2)):
             raise FtrainError(f"it names {len(self.classes)} classes, but has {outputs} outputs")
+        if self.reconstructs and (self.classes or outputs != math.prod(self.graph.input_shape)):
+            raise FtrainError("it is marked as an autoencoder, but does not give its input back")
         if len(self.target_names) not in (0, outputs):
             raise FtrainError(f"it names {len(self.target_names)} targets, not {outputs}")
         if scale and not (len(scale.mean) == len(scale.std) == outputs and min(scale.std) > 0):
             raise FtrainError(f"its target's scale does not suit {outputs} outputs")
         if self.ranges and INPUT not in self.ranges:
             raise FtrainError("its exponents lack the input's")
-        check_exponents(
-            self.graph,
-            {n: [range_exponent] for n, range_exponent in self.ranges.items()},
-            self.offsets,
-        )
+        ranges = {name: [exponent] for name, exponent in self.ranges.items()}
+        check_exponents(self.graph, ranges, self.offsets)
 
     def warn(self, source: object) -> None:
         """Print the warning that its file carries, if any."""

@@ -16,7 +16,10 @@ from ftrain.models.model import Model, TargetScale
 from ftrain.models.seen import Seen
 from ftrain.utilities import strict_json
 
-_KEYS = ("loss", "preprocess", "targets", "multi_label", "warning", "ranges", "seen")
+_KEYS = (
+    *("loss", "preprocess", "targets", "multi_label", "ignored_class", "reconstructs"),
+    *("warning", "ranges", "seen"),
+)
 # The tensors of the two nodes that give a quantity its own unit.
 _SCALED, _CENTRED = "ftrain:scaled", "ftrain:centred"
 _STD, _MEAN = "ftrain:target_std", "ftrain:target_mean"
@@ -49,6 +52,10 @@ def write(proto: onnx.ModelProto, model: Model) -> dict[str, Any]:
         facts["targets"] = model.target_names
     if model.multi_label:
         facts["multi_label"] = True
+    if model.ignored_class is not None:
+        facts["ignored_class"] = model.ignored_class
+    if model.reconstructs:
+        facts["reconstructs"] = True
     if model.warning:
         facts["warning"] = model.warning
     own = {**facts, "bits": model.bits}
@@ -65,7 +72,7 @@ def write(proto: onnx.ModelProto, model: Model) -> dict[str, Any]:
     metadata.update({f"ftrain.{key}": json.dumps(value) for key, value in own.items()})
     helper.set_model_props(proto, metadata)
     if model.target_scale:
-        _append_target_scale(proto.graph, model.target_scale, model.graph.output_count)
+        _append_target_scale(proto.graph, model.target_scale, model)
     return facts
 
 
@@ -77,15 +84,17 @@ def read(
     model.classes = _entry(proto, "classes", tuple[str, ...]) or ()
     model.target_names = _entry(proto, "targets", tuple[str, ...]) or ()
     model.multi_label = bool(_entry(proto, "multi_label", bool))
+    model.ignored_class = _entry(proto, "ignored_class", int)
+    model.reconstructs = bool(_entry(proto, "reconstructs", bool))
     model.warning = _entry(proto, "warning", str) or ""
     model.warn(model.name)
     model.bits = _entry(proto, "bits", int | str)
-    model.target_scale = scale
+    model.target_scale = scale and _by_channel(scale, model)
     if seen := _entry(proto, "seen", _Fingerprints):
         model.seen = Seen(_prints(seen.trained), _prints(seen.validated), seen.distinctive)
-    model.check()
     if loss := loss or _entry(proto, "loss", str):
         model.graph, model.loss_is_open = model.graph.with_layers(model.graph.layers, loss), False
+    model.check()
     return model
 
 
@@ -113,14 +122,23 @@ def take_target_scale(proto: onnx.ModelProto) -> TargetScale | None:
     return strict_json.parse(TargetScale, {"mean": mean, "std": std})
 
 
-def _append_target_scale(graph: onnx.GraphProto, scale: TargetScale, outputs: int) -> None:
-    output = graph.output[0]
+def _by_channel(scale: TargetScale, model: Model) -> TargetScale:
+    """From the order of the file's outputs to that of the graph's."""
+    if not model.output_channels_last:
+        return scale
+    order = np.argsort(model.as_declared(np.arange(model.graph.output_count)[None]).ravel())
+    return TargetScale(*(tuple(np.array(part)[order].tolist()) for part in (scale.mean, scale.std)))
+
+
+def _append_target_scale(graph: onnx.GraphProto, scale: TargetScale, model: Model) -> None:
+    output, outputs = graph.output[0], model.graph.output_count
     dims = [dim.dim_value for dim in output.type.tensor_type.shape.dim[1:]]
-    shape = dims if np.prod(dims) == outputs else [outputs]
+    shape = dims if np.prod(dims) == outputs else list(model.output_shape)
     lists_weights = len(graph.input) > 1  # as the first versions of ONNX demand
     _rename(graph, output.name, _SCALED)
     for name, values in ((_STD, scale.std), (_MEAN, scale.mean)):
-        tensor = numpy_helper.from_array(np.array(values, np.float32).reshape(shape), name)
+        declared = model.as_declared(np.array([values], np.float32))
+        tensor = numpy_helper.from_array(declared.reshape(shape), name)
         graph.initializer.append(tensor)
         if lists_weights:
             graph.input.append(helper.make_tensor_value_info(name, tensor.data_type, shape))
