@@ -6,13 +6,18 @@ A field `batch_size` is `--batch-size` on the command line and `batch_size=` in 
 import dataclasses
 import difflib
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from ftrain.errors import FtrainError
 
 Options = TypeVar("Options")
+
+AUGMENTATIONS = (
+    "shift", "flip", "vflip", "turn", "rotate", "zoom", "brightness", "cutout", "noise"
+)  # fmt: skip
+BALANCED = "balanced"
 
 
 def _option(default: Any, text: str, **parsing: Any) -> Any:
@@ -43,6 +48,42 @@ def bits(text: str) -> int | str:
     return text if text == "float" else int(text)
 
 
+def _augmentations(given: Any) -> tuple[str, ...]:
+    """The transforms that `--augment` names, in the order in which they are applied."""
+    if isinstance(given, bool | int):
+        return AUGMENTATIONS[:2] if given else ()
+    names = _words(given or ())
+    if unknown := [name for name in names if name not in AUGMENTATIONS]:
+        raise FtrainError(f"--augment knows {', '.join(AUGMENTATIONS)}, but not {unknown[0]!r}")
+    return tuple(name for name in AUGMENTATIONS if name in names)
+
+
+def _class_weights(given: Any) -> str | tuple[float, ...]:
+    """`BALANCED`, or a weight for each class: from a list, or by class number as in Keras."""
+    try:
+        words = _words(
+            [given[n] for n in range(len(given))] if isinstance(given, Mapping) else given
+        )
+        if words == [BALANCED]:
+            return BALANCED
+        weights = tuple(map(float, words))
+        if any(weights) and all(0 <= weight < math.inf for weight in weights):
+            return weights
+    except (KeyError, ValueError):
+        pass
+    raise FtrainError(
+        f"--class-weights takes {BALANCED!r}, or for each class a number that is not negative, "
+        f"not {given!r:.80}"
+    )
+
+
+def _words(given: Any) -> list[str]:
+    """The items of a list or an array, or of a text between its commas and spaces."""
+    given = given.tolist() if hasattr(given, "tolist") else given
+    items = given if isinstance(given, list | tuple | set) else [given]
+    return " ".join(map(str, items)).replace(",", " ").split()
+
+
 def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
@@ -54,7 +95,9 @@ class _Checked:
             value, rules = getattr(self, field.name), field.metadata
             if value is None:
                 continue
-            if "nargs" in rules:
+            if "parse" in rules:
+                object.__setattr__(self, field.name, rules["parse"](value))
+            elif "nargs" in rules:
                 listed = [value] if isinstance(value, str | int | float) else value
                 object.__setattr__(self, field.name, tuple(map(rules["type"], listed)))
             elif "choices" in rules and value not in rules["choices"]:
@@ -116,7 +159,41 @@ class Recipe(_Checked):
         "limit the norm of all gradients together; 0 is off (default: on with sgd's default rate)",
         metavar="NORM",
     )
-    schedule: str = _option("cosine", "of the rate over the epochs", choices=("cosine", "constant"))
+    schedule: str = _option(
+        "cosine", "of the rate over the epochs", choices=("cosine", "constant", "step", "one-cycle")
+    )
+    step_size: int | None = _count(
+        None, "epochs between the step schedule's drops (default: a third of all)"
+    )
+    gamma: float | None = _amount("what each such drop multiplies the rate by (default: 0.1)")
+    base_momentum: float | None = _fraction(
+        None, "at the height of the one-cycle schedule (default: 0.85; a given momentum stays)"
+    )
+    label_smoothing: float = _number(
+        0.0,
+        "spread this share of each label over all classes",
+        float,
+        "0 to 1",
+        lambda x: 0 <= x <= 1,
+    )
+    class_weights: str | tuple[float, ...] | None = _option(
+        None,
+        "each class's weight in the loss; or balanced, for weights that even out their counts",
+        nargs="+",
+        metavar="W",
+        parse=_class_weights,
+    )
+    ignore_class: int | None = _number(
+        None, "a label that counts in no loss or score", int, "a whole number", lambda _: True, "K"
+    )
+    prune: float = _number(
+        0.0,
+        "set this share of the weights to zero during the run",
+        float,
+        "at least 0 and below 1",
+        lambda x: 0 <= x < 1,
+        metavar="FRACTION",
+    )
     loss: str | None = _option(
         None, "default: the model's own", choices=("softmax", "sigmoid", "squared")
     )
@@ -142,7 +219,22 @@ class Recipe(_Checked):
         metavar="N",
     )
     validation: float = _fraction(0.0, "hold out this share, and keep the epoch best on it")
-    augment: bool = _option(False, "crop and flip images at random", action="store_true")
+    patience: int | None = _number(
+        None,
+        "stop after so many epochs with no better validation score",
+        int,
+        "a whole number above 0",
+        lambda n: n > 0,
+        metavar="EPOCHS",
+    )
+    augment: tuple[str, ...] = _option(
+        (),
+        f"change training images at random, by any of {', '.join(AUGMENTATIONS)} "
+        "(alone: shift flip)",
+        nargs="*",
+        metavar="NAME",
+        parse=_augmentations,
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -150,6 +242,13 @@ class Recipe(_Checked):
             len(self.image_size) in (1, 2) and min(self.image_size) > 0
         ):
             raise FtrainError(f"--image-size takes one or two sizes above 0, not {self.image_size}")
+        for name, owner in (
+            ("step_size", "step"),
+            ("gamma", "step"),
+            ("base_momentum", "one-cycle"),
+        ):
+            if getattr(self, name) is not None and self.schedule != owner:
+                raise FtrainError(f"{flag(name)} needs --schedule {owner}")
         if self.head_lr and self.lr == 0:
             raise FtrainError("--head-lr needs a rate above 0; --freeze holds the other layers")
 

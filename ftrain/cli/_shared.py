@@ -35,7 +35,7 @@ def add_options(parser: argparse.ArgumentParser, title: str, names: str) -> None
     group = parser.add_argument_group(title)
     for name in names.split():
         field = FIELDS[name]
-        parsing = {key: value for key, value in field.metadata.items() if key != "limits"}
+        parsing = {k: v for k, v in field.metadata.items() if k not in ("limits", "parse")}
         parsing["help"] = meaning(field)
         group.add_argument(flag(name), default=None, **parsing)
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ftrain.cli._shared import Result, add_data, add_model, add_options, add_out, given_options
-from ftrain.options import Hardware, split
+from ftrain.options import AUGMENTATIONS, Hardware, split
 
 if TYPE_CHECKING:
     from ftrain.runs.run import Run
@@ -20,9 +20,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--resume", metavar="FILE", help="continue the run in this file")
     parser.add_argument("--steps", type=int, metavar="N", help="stop after N minibatches in all")
     parser.add_argument("--no-eval", action="store_true", help="leave out the test set")
-    add_options(parser, "run", "epochs batch_size seed")
-    optimiser = "optimizer lr momentum weight_decay weight_decay_on schedule warmup clip"
-    add_options(parser, "optimiser", f"{optimiser} loss")
+    add_options(parser, "run", "epochs patience batch_size seed")
+    optimiser = "optimizer lr momentum weight_decay weight_decay_on warmup clip prune"
+    add_options(parser, "optimiser", optimiser)
+    add_options(parser, "schedule", "schedule step_size gamma base_momentum")
+    add_options(parser, "loss", "loss label_smoothing class_weights ignore_class")
     add_options(parser, "data", "label mean std image_size validation augment")
     add_options(parser, "fine-tuning", "freeze classes head_lr batch_norm")
     hardware = "backend bits device target multipliers lanes strategy devices parallel"
@@ -33,6 +35,7 @@ def run(arguments: argparse.Namespace) -> Result | None:
     from ftrain.api.train import train
     from ftrain.parallel.world import USER_ERRORS, world
 
+    _settle_augment(arguments)
     leads = world().leads
     named = arguments.out or arguments.resume or not arguments.model
     try:
@@ -57,6 +60,15 @@ def run(arguments: argparse.Namespace) -> Result | None:
         return Result(report, text)
     modelled, line = _on_target(trained, split(given_options(arguments))[1])
     return Result({**report, "modelled": modelled}, f"{text}\n{line}")
+
+
+def _settle_augment(arguments: argparse.Namespace) -> None:
+    """`--augment` may stand alone, and then even just before the model."""
+    names = arguments.augment
+    if names and not (arguments.model or arguments.resume) and names[-1] not in AUGMENTATIONS:
+        arguments.model = names.pop()
+    if names == []:
+        arguments.augment = True
 
 
 def _on_target(trained: "Run", hardware: Hardware) -> tuple[dict[str, Any] | None, str]:
