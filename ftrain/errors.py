@@ -10,7 +10,8 @@ from contextvars import ContextVar
 
 _SWITCHES = {"force": "force=True", "augment": "augment=True", "no-eval": "evaluate=False"}
 _FLAGS = (
-    "backend|batch-norm|batch-size|bits|board|classes|clip|clock-mhz|data|device|devices|epochs|"
+    "backend|batch-norm|batch-norm-steps|batch-size|bits|board|classes|clip|clock-mhz|data|device|"
+    "devices|epochs|"
     "freeze|hdl|head-lr|image-size|interval|label|lanes|loss|lr|mean|momentum|multipliers|"
     "optimizer|out|parallel|resume|schedule|seed|std|steps|strategy|target|top|validation|warmup|"
     "waveform|weight-decay|weight-decay-on"

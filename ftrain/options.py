@@ -203,6 +203,9 @@ class Recipe(_Checked):
     batch_norm: str = _option(
         "train", "the minibatch's statistics, or the stored ones", choices=("train", "frozen")
     )
+    batch_norm_steps: int | None = _count(
+        None, "freeze batch norm after N steps (default: never; late in a run at batch 1 or 2)"
+    )
     classes: int | None = _count(None, "replace the last layer with a new one of N outputs")
     label: str | None = _option(None, "a table's label: its name, or number", metavar="COLUMN")
     mean: tuple[float, ...] | None = _option(

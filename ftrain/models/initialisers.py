@@ -5,9 +5,10 @@ import math
 import numpy as np
 
 from ftrain.ir import ops
-from ftrain.ir.graph import Graph, Layer
+from ftrain.ir.graph import INPUT, Graph, Layer
 
 _DEEP = 5  # convolutions and dense layers
+_MANY_SKIPS, _BRANCH_SCALE = 4, 0.2
 
 
 def draw(graph: Graph, layer: Layer, role: str, random: np.random.RandomState) -> np.ndarray:
@@ -24,3 +25,18 @@ def draw(graph: Graph, layer: Layer, role: str, random: np.random.RandomState) -
     if plain and len(weighted) >= _DEEP and layer is not weighted[-1]:
         reach *= math.sqrt(6) if role == "weight" else 0
     return random.uniform(-reach, reach, shape).astype(np.float32)
+
+
+def scale(graph: Graph, layer: Layer) -> float:
+    """A batch norm's first scale: 1, but less at the end of a deep residual network's branches.
+
+    The network then starts as a shallow one, which learns even from single samples.
+    """
+    joins = [each.inputs for each in graph.layers if isinstance(each.op, ops.Add)]
+    if len(joins) < _MANY_SKIPS or not isinstance(layer.op, ops.BatchNorm):
+        return 1
+    depths = {INPUT: 0}
+    for each in graph.layers:
+        depths[each.name] = 1 + max(depths[name] for name in each.inputs)
+    branches = {max(inputs, key=depths.__getitem__) for inputs in joins}
+    return _BRANCH_SCALE if layer.name in branches else 1

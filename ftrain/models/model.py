@@ -191,8 +191,8 @@ class Model:
                 if shape is None or name in self.weights:
                     continue
                 if isinstance(layer.op, ops.ScaleShift | ops.BatchNorm):
-                    is_one = role in ("weight", "running_var")
-                    self.weights[name] = np.full(shape, is_one, np.float32)
+                    scale = role == "weight" and initialisers.scale(self.graph, layer)
+                    self.weights[name] = np.full(shape, scale or role == "running_var", np.float32)
                 else:
                     self.weights[name] = initialisers.draw(self.graph, layer, role, random)
 

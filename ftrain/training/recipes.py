@@ -20,6 +20,8 @@ _MOMENTUM = 0.9
 _NORMALISED_BETA = 0.6  # at the high rates that batch norm allows, more momentum overshoots
 _WARMUP_SHARE = 0.3
 _USUAL_BATCH = 64
+# So few samples' statistics are unlike the stored ones, so the run ends by training with those.
+_TINY_BATCH, _STATISTICS_SHARE = 2, 0.3
 # A larger minibatch raises the rate by at most this, and by nothing in a run of few steps.
 _MOST_GROWTH, _FEW_STEPS = 2, 100
 
@@ -54,6 +56,8 @@ def completed(recipe: Recipe, model: Model, training: Split, steps: int | None) 
         rate, head = (_rounded(r * growth) for r in _rates(recipe.optimizer, model, normalised))
         recipe = _filled(recipe, lr=rate, warmup=int(_WARMUP_SHARE * length))
         recipe = _filled(recipe, head_lr=None if head == rate else head)
+        if normalised and batch <= _TINY_BATCH:
+            recipe = _filled(recipe, batch_norm_steps=math.ceil(_STATISTICS_SHARE * length))
         if recipe.optimizer == "sgd":
             recipe = _filled(recipe, clip=_SGD_CLIP)
         elif normalised:
@@ -106,6 +110,7 @@ def describe(recipe: Recipe, steps_per_epoch: int) -> str:
         f"weight decay {recipe.weight_decay:g}": recipe.weight_decay,
         f"gradients clipped to a norm of {recipe.clip:g}": recipe.clip,
         "batch norm frozen": recipe.batch_norm == "frozen",
+        f"batch norm frozen after {recipe.batch_norm_steps} steps": recipe.batch_norm_steps,
     }
     length = f"{recipe.epochs:,} x {steps_per_epoch:,} steps at batch {recipe.batch_size:,}"
     return f"Recipe: {', '.join(text for text, used in parts.items() if used)}; {length}"

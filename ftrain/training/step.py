@@ -1,7 +1,7 @@
 """One training step after another: the device's gradients, then the CPU's update."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import numpy as np
@@ -17,7 +17,7 @@ from ftrain.inference import input_range
 from ftrain.inference.forward import CALIBRATION_BATCH, Inference, complete
 from ftrain.ir.graph import INPUT
 from ftrain.ir.losses import LOSSES
-from ftrain.ir.lowering import lower_inference, lower_training
+from ftrain.ir.lowering import Lowered, lower_inference, lower_training
 from ftrain.models.finetuning import frozen_parameters
 from ftrain.models.model import Model
 from ftrain.numbers import ceil_div, word_format
@@ -57,9 +57,7 @@ class Trainer:
         self._optimiser.state.update(run.progress.optimiser)
         self._update = modules.backend.host_update()
         self._hardware = hardware
-        frozen = frozen_parameters(model.graph, recipe)
-        capacity = min(recipe.batch_size, len(split))
-        self._lower = partial(lower_training, model.graph, self.words, capacity, frozen)
+        self._lower = self._lowering(run.steps - 1)
         self._offsets = run.progress.offsets
         if INPUT not in model.ranges:
             sizes = input_range.usual_sizes(model, split.x)
@@ -91,6 +89,10 @@ class Trainer:
         if recipe.augment:
             x = crop_and_flip(x, seeds.generator(recipe.seed, "augment", step))
         targets = self.run.model.targets(batch.y)
+        if step == recipe.batch_norm_steps:
+            self._lower = self._lowering(step)
+            self.lowered = self._lower(self._offsets)
+            self.load()
         if step and not (step % _BALANCE_STEPS and step & step - 1):
             self._balance()
         minibatch = dataclasses.replace(self._minibatch(x, targets), draw=(recipe.seed, step))
@@ -153,6 +155,16 @@ class Trainer:
             name = "emu" if self._hardware.backend == "emu" else "ref"
             self._host = ModuleController(open_backend(Hardware(name, self._hardware.device)))
         return self._host
+
+    def _lowering(self, step: int) -> Callable[..., Lowered]:
+        """What makes the program of that step, from the channels' offsets."""
+        recipe, graph = self.run.recipe, self.run.model.graph
+        if recipe.batch_norm_steps and step >= recipe.batch_norm_steps:
+            recipe = dataclasses.replace(recipe, batch_norm="frozen")
+        capacity = min(recipe.batch_size, len(self._split))
+        return partial(
+            lower_training, graph, self.words, capacity, frozen_parameters(graph, recipe)
+        )
 
     def _balance(self) -> None:
         """Follow the weights with the channels' offsets. The input's stay."""

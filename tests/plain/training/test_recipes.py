@@ -91,3 +91,23 @@ def test_a_deep_plain_network_starts_with_a_signal():
     model.initialise(0)
     assert model.weights["conv3_1.weight"].var() == pytest.approx(2 / (64 * 9), rel=0.05)
     assert abs(model.weights["fc2.weight"]).max() <= 1 / 16
+
+
+@pytest.mark.parametrize("stop", [5, 6, 7])
+def test_batch_norm_freezes_part_way_and_resumes_to_the_same_bits(digits_file, tmp_path, stop):
+    out, quiet = tmp_path / "run.h5", {"backend": "ref", "progress": False}
+    options = {"batch_size": 2, "batch_norm_steps": 6, **quiet}
+    early = ftrain.train(small_network(), digits_file, out=out, steps=stop, **options).weights
+    whole = ftrain.train(small_network(), digits_file, steps=10, **options).weights
+    np.testing.assert_equal(ftrain.train(resume=out, steps=10, **quiet).weights, whole)
+    assert np.array_equal(early["1.running_mean"], whole["1.running_mean"]) == (stop >= 6)
+    assert completed("resnet8", batch_size=1).batch_norm_steps
+    assert not completed("resnet8").batch_norm_steps
+
+
+def test_a_deep_residual_network_starts_with_small_branches():
+    model = ftrain.load_model("resnet20")
+    model.initialise(0)
+    roles = ("bn1.weight", "bn2.weight", "skip_bn.weight", "bn2.running_var", "bn2.bias")
+    found = [model.weights[f"block4.{role}"][0] for role in roles]
+    assert found == pytest.approx([1, 0.2, 1, 1, 0])
