@@ -1,29 +1,60 @@
-"""Executes the notebooks at a small size."""
+"""Executes the notebooks at a small size, and checks what they compute with their own variables."""
 
-import nbformat
 import pytest
 
-from experiments.notebooks import NOTEBOOKS, execute
+from tests.helpers.notebooks import NOTEBOOKS, execute, pictures, read
 
 SMALL = {
-    "1": {"MODEL": "mlp", "EPOCHS": 1},
-    "2": {"MODEL": "mlp", "WIDTHS": [12], "SEEDS": 2, "EPOCHS": 1},
+    "1": {"MODEL": "mlp", "EPOCHS": 2},
+    "2": {"MODEL": "mlp", "WIDTHS": [8, 12], "SEEDS": 2, "EPOCHS": 1},
     "3": {"BATCH": 8, "MULTIPLIERS": 16, "LANES": 8, "REPEATS": 1},
     "4": {"MODEL": "mlp", "BATCH": 8, "LARGE_BATCH": 16},
-    "5": {"MODEL": "lenet5-classic", "EXAMPLES": 32, "EPOCHS": 4},
+    "5": {"MODEL": "lenet5-classic", "EXAMPLES": 32, "EPOCHS": 8},
 }
-each_notebook = pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
+CHECKS = {
+    "1": """
+        assert score.accuracy == run.test_accuracy > 0.85
+        assert score.confusion.trace() / len(digits.test.y) == score.accuracy
+        assert len(run.history_frame().dropna()) == EPOCHS
+    """,
+    "2": """
+        assert accuracy.min().min() > 80
+        assert (accuracy.mean() - accuracy.float32.mean()).abs().max() < 1
+        away = {name: (own - curves["float32"]).abs().mean().mean() for name, own in curves.items()}
+        assert 0 < 4 * away["12 bits"] < away["8 bits"], away
+        assert resources.dsp.tolist() == [128, 128]
+        assert resources.lut["8 bits"] < resources.lut["12 bits"]
+    """,
+    "3": """
+        assert ours.sum() == run.report["cycles"] and (seconds > 0).all().all()
+        assert round(seconds["F-CNN (published)"].sum(), 2) == 21.36
+        swapping, resident = costs["per-module, 1 card"], costs["resident, 1 card"]
+        loads = len(run.report["module_cycles"])
+        assert round(swapping["reconfiguration (s)"] / loads, 6) == 0.8
+        assert resident["reconfiguration (s)"] == 0
+        assert abs(resident["compute (s)"] * CLOCK / ours.sum() - 1) < 0.1
+    """,
+    "4": """
+        assert all(0 < row["with the link"] < row["core, images/s"] for row in rows.values())
+        assert rows["ecp5-85f"]["with the link"] == round(plan.facts["images_per_second"])
+        busy = plan.facts["busy_seconds"]
+        assert plan.facts["fits"] and busy["link"] > busy["compute"]
+        faster = ftrain.plan(MODEL, batch_size=BATCH, target=fast).facts["images_per_second"]
+        assert faster > 2 * plan.facts["images_per_second"]
+    """,
+    "5": """
+        assert old.test_accuracy > 0.85 and tuned.test_accuracy > 0.5
+        for name, weight in old.weights.items():
+            same = (tuned.weights[name] == weight).all()
+            assert same == name.startswith("conv"), name
+        modelled = plan.facts["cycles_per_step"]
+        assert abs(2 * modelled / simulated.report["cycles"] - 1) < 0.02
+    """,
+}
 
 
-def pictures(notebook):
-    outputs = (output for cell in notebook.cells for output in cell.get("outputs", ()))
-    return sum("image/png" in output.get("data", ()) for output in outputs)
-
-
-@each_notebook
-def test_it_runs_and_draws_the_plots_that_it_was_saved_with(path, monkeypatch):
+@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
+def test_it_runs_and_its_claims_hold(path, monkeypatch):
     monkeypatch.setenv("OMP_NUM_THREADS", "1")  # BLAS threads spin on a busy machine
-    saved = nbformat.read(path, as_version=4)
-    assert pictures(execute(path, **SMALL[path.name[0]])) == pictures(saved) > 0
-    heading, _, conclusion = saved.cells[-1].source.partition("\n")
-    assert heading == "## What this shows" and conclusion.strip()
+    number = path.name[0]
+    assert pictures(execute(path, CHECKS[number], **SMALL[number])) == pictures(read(path)) > 0
