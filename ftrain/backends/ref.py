@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ftrain.backends.base import Backend, Outcome
-from ftrain.ir import functions, specs
+from ftrain.ir import functions, maps, specs
 from ftrain.ir.fusion import Module
 from ftrain.ir.losses import SoftmaxCrossEntropy
 from ftrain.ir.specs import Arguments, Array, Handle, Program, Report, Spec, Tensor
@@ -115,9 +115,11 @@ class RefBackend(Backend):
                 first, second = self._aligned(spec.parts, arguments)
                 return [first + second]
             case specs.Concat():
-                return [np.concatenate(self._aligned(spec.parts, arguments), axis=1)]
+                return [np.concatenate(self._aligned(spec.parts, arguments), axis=1 + spec.axis)]
             case specs.Slice():
                 return [read(spec.x)[:, spec.start : spec.start + spec.out.shape[0]]]
+            case specs.Resample():
+                return [resample(read(spec.x), spec.map)]
             case specs.SoftmaxGradient():
                 return [self._softmax_gradient(spec, arguments.index_shift)]
         raise NotImplementedError(type(spec).__name__)
@@ -165,6 +167,15 @@ def conv_input_gradient(
 
 def conv_weight_gradient(x: np.ndarray, dy: np.ndarray, window: Window, groups: int) -> np.ndarray:
     return matmul(_matrices(dy, groups), _matrices(gather(x, window), groups).swapaxes(1, 2))
+
+
+def resample(x: np.ndarray, mapping: maps.Map) -> np.ndarray:
+    """By sample, channel and position."""
+    axis = 1 if mapping.axis == maps.CHANNELS else 2
+    values = np.moveaxis(x.reshape(*x.shape[:2], -1), axis, 2)
+    weights = (mapping.indices >= 0) * (1 if mapping.weights is None else mapping.weights)
+    sums = (values[:, :, mapping.indices] * weights.astype(x.dtype)).sum(axis=3)
+    return np.moveaxis(sums, 2, axis)
 
 
 def gather(x: np.ndarray, window: Window, padding: float = 0) -> np.ndarray:

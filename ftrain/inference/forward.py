@@ -74,7 +74,8 @@ class Inference:
         few = len(x) < _SAMPLES_THAT_SHOW_THE_RANGE
         spare = self._words.spare_bits if self._words and few else 0
         model.ranges = complete(
-            runtime.lowered.ranged, {**history.largest(spare), INPUT: range_exponent}
+            runtime.lowered.ranged,
+            {**runtime.lowered.with_ties(history.largest(spare)), INPUT: range_exponent},
         )
 
     def outputs(self, x: np.ndarray) -> np.ndarray:

@@ -9,9 +9,8 @@ from ftrain.controllers.data import DataController, Minibatch
 from ftrain.controllers.module import ModuleController
 from ftrain.controllers.runtime import RuntimeController
 from ftrain.errors import FtrainError
-from ftrain.ir.graph import INPUT
+from ftrain.ir.graph import INPUT, owner
 from ftrain.ir.lowering import count_macs, lower_inference
-from ftrain.ir.rewrites import owner
 from ftrain.ir.specs import Tensor
 from ftrain.models.model import Model
 from ftrain.numbers import MAX_BITS, Format, ceil_div

@@ -25,6 +25,8 @@ _STEEP = 64
 
 X = "x"
 RELU: Expression = ("Max", X, 0.0)
+# Ties go to the second operand, so the slope at zero is this side's, as in PyTorch.
+NOT_ABOVE_ZERO: Expression = ("Min", 0.0, X)
 TANH: Expression = ("Tanh", X)
 SIGMOID: Expression = ("Sigmoid", X)
 GELU: Expression = ("Mul", ("Mul", X, 0.5), ("Add", ("Erf", ("Mul", X, math.sqrt(0.5))), 1.0))
@@ -41,7 +43,7 @@ MISH: Expression = ("Mul", X, ("Tanh", SOFTPLUS))
 
 
 def leaky_relu(slope: float = 0.01) -> Expression:
-    return ("Add", ("Max", X, 0.0), ("Mul", _not_above_zero(X), slope))
+    return ("Add", ("Max", X, 0.0), ("Mul", NOT_ABOVE_ZERO, slope))
 
 
 def clip(low: float, high: float) -> Expression:
@@ -49,7 +51,7 @@ def clip(low: float, high: float) -> Expression:
 
 
 def elu(alpha: float = 1.0) -> Expression:
-    return ("Add", ("Max", X, 0.0), ("Mul", ("Sub", ("Exp", _not_above_zero(X)), 1.0), alpha))
+    return ("Add", ("Max", X, 0.0), ("Mul", ("Sub", ("Exp", NOT_ABOVE_ZERO), 1.0), alpha))
 
 
 def selu(alpha: float = 1.6732632423543772, scale: float = 1.0507009873554805) -> Expression:
@@ -115,11 +117,6 @@ def flat_beyond(function: Expression, bits: int) -> int | None:
     varying = np.abs(_PROBES[np.abs(values - ends) > np.abs(values).max() / 2 ** (bits + 1)])
     reach = math.frexp(1.01 * varying.max(initial=_PROBES[len(_PROBES) // 2]))[1]
     return None if is_steep(function) or 2**reach > _PROBES[-1] / 4 else reach
-
-
-def _not_above_zero(operand: Expression) -> Expression:
-    # Ties go to the second operand, so the slope at zero is this side's, as in PyTorch.
-    return ("Min", 0.0, operand)
 
 
 def _sigmoid(a: np.ndarray) -> np.ndarray:

@@ -9,7 +9,8 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from ftrain.ir import functions, ops
-from ftrain.ir.graph import Layer
+from ftrain.ir.graph import Layer, owner
+from ftrain.ir.sparsity import PrunedConv
 
 UNSCALED = ":unscaled"
 
@@ -19,11 +20,6 @@ class Rescale(ops.Op):
     """Brings channels with exponents of their own to one, for a table, and adds the bias."""
 
     bias: bool
-
-
-def owner(name: str) -> str:
-    """The user's layer that a layer, spec or tensor belongs to."""
-    return name.partition(":")[0]
 
 
 def sole_readers(layers: list[Layer]) -> dict[str, Layer]:
@@ -45,7 +41,8 @@ def fold_batch_norms(layers: list[Layer]) -> tuple[list[Layer], dict[str, str]]:
             if isinstance(norm.op, ops.BatchNorm):
                 op = dataclasses.replace(layer.op, bias=True)
                 ordered[norm.name] = Layer(norm.name, op, layer.inputs)
-                folded[norm.name] = ordered.pop(layer.name).name
+                folded[norm.name] = layer.shares or layer.name
+                del ordered[layer.name]
     return list(ordered.values()), folded
 
 
@@ -84,7 +81,9 @@ def split_rescales(layers: list[Layer], unscaled: Collection[str]) -> list[Layer
     split, wanted = [], {name + UNSCALED for name in tables_after(layers)}.intersection(unscaled)
     for layer in layers:
         first = layer.name + UNSCALED
-        if first in wanted and isinstance(layer.op, ops.Conv | ops.Dense):
+        is_whole = layer.name == owner(layer.name) and not layer.shares
+        is_whole &= not isinstance(layer.op, PrunedConv)
+        if first in wanted and is_whole and isinstance(layer.op, ops.Conv | ops.Dense):
             split.append(Layer(first, dataclasses.replace(layer.op, bias=False), layer.inputs))
             layer = Layer(layer.name, Rescale(layer.op.bias), (first,))
         split.append(layer)

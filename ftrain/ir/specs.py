@@ -8,9 +8,10 @@ import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 from ftrain.ir.functions import Expression
+from ftrain.ir.maps import Map
 from ftrain.ir.window import Padding, Shape, Window
 from ftrain.numbers import SOFTMAX_FRACTION_BITS, Format
 
@@ -71,7 +72,7 @@ class Spec:
     @cached_property
     def handles(self) -> tuple[Handle, ...]:
         """Every operand, read or written."""
-        fields = (getattr(self, name) for name in self.__dataclass_fields__)
+        fields = (getattr(self, name) for name in self.__match_args__)
         flat = (item for f in fields for item in (f if isinstance(f, tuple) else (f,)))
         return tuple(item for item in flat if isinstance(item, Tensor | Array))
 
@@ -176,6 +177,13 @@ class ConvInputGradient(SummingSpec):
     @property
     def macs(self) -> int:
         return _macs(self.weight, self.dy, self.groups)
+
+
+@dataclass(frozen=True)
+class TransposedConv(ConvInputGradient):
+    """The same sums as a layer's forward pass, so that it is the first to read its weight."""
+
+    bias: ClassVar[None] = None
 
 
 @dataclass(frozen=True)
@@ -343,7 +351,7 @@ class LookupGradient(SummingSpec):
 
 @dataclass(frozen=True)
 class Product(SummingSpec):
-    """Each value times its own factor, as dropout applies its mask."""
+    """The product of two tensors of one shape, value by value."""
 
     x: Tensor
     factor: Tensor
@@ -370,6 +378,7 @@ class Concat(SummingSpec):
     """Each part times its factor, rounded. That cannot overflow, so it is not observed."""
 
     parts: tuple[Tensor, ...]
+    axis: int = 0  # the channels; or 2, the columns
 
     @property
     def observed(self) -> bool:
@@ -389,6 +398,29 @@ class Slice(TensorSpec):
     @property
     def multiplied(self) -> tuple[Handle, ...]:
         return (self.x,)
+
+
+@dataclass(frozen=True)
+class Resample(SummingSpec):
+    """A fixed sparse map of channels or positions. If it only moves words, it is not observed."""
+
+    x: Tensor
+    map: Map  # its weights, if it has any, are words
+    weight_exponent: int = 0
+
+    @property
+    def observed(self) -> bool:
+        return self.terms > 1 or self.map.weights is not None
+
+    @property
+    def terms(self) -> int:
+        return self.map.terms
+
+    def bound(self, words: Format) -> int:
+        return self.terms * words.limit ** (1 if self.map.weights is None else 2)
+
+    def exponent(self, exponents: Mapping[str, int], words: Format) -> tuple[int, Arguments]:
+        return exponents[self.x.name] + self.weight_exponent, Arguments()
 
 
 @dataclass(frozen=True)

@@ -37,6 +37,13 @@ class Window:
         rows, columns = (ceil_div(k, s) for k, s in zip(self.kernel, self.stride, strict=True))
         return rows * columns
 
+    def dilated(self, dilation: tuple[int, int]) -> "Window":
+        """The window that spans its taps, when they lie that far apart."""
+        if min(dilation) < 1:
+            raise FtrainError(f"dilation must be positive, not {dilation}")
+        rows, columns = ((k - 1) * d + 1 for k, d in zip(self.kernel, dilation, strict=True))
+        return Window((rows, columns), self.stride, self.padding)
+
     def positions(self, rows: int, columns: int) -> tuple[int, int]:
         """The output's rows and columns."""
         top, left, bottom, right = self.padding

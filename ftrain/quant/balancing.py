@@ -9,9 +9,10 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 
 import numpy as np
 
-from ftrain.ir import specs
+from ftrain.ir import maps, specs
 from ftrain.ir.graph import INPUT, Graph
 from ftrain.ir.lowering import Lowered
+from ftrain.ir.maps import Map
 from ftrain.ir.rewrites import UNSCALED
 from ftrain.ir.specs import Tensor
 from ftrain.quant import batchnorm
@@ -52,7 +53,7 @@ class _Balancer:
         self._bits = program.words.bits
         end = next(n for n, s in enumerate(program.specs) if s.name == lowered.output.name)
         forward = program.specs[: end + 1]
-        self._convs = [spec for spec in forward if isinstance(spec, specs.Conv)]
+        self._convs = [s for s in forward if isinstance(s, specs.Conv) and _is_free(s, lowered)]
         self._groups = _groups(forward, lowered)
         count = 1 + max(int(groups.max()) for groups in self._groups.values())
         self._offsets = np.zeros(count, np.int64)
@@ -142,26 +143,47 @@ def _groups(forward: Sequence[specs.Spec], lowered: Lowered) -> dict[str, np.nda
     """The group of each channel of each tensor."""
     count = 1 + lowered.input.shape[0]
     groups = {INPUT: np.arange(1, count)}
+    shapes = {INPUT: lowered.input.shape}
     joins = []
+
+    def fixed(spec: specs.TensorSpec, *tensors: Tensor) -> np.ndarray:
+        own = np.concatenate([groups[tensor.name] for tensor in tensors])
+        joins.append((own, np.full_like(own, _FIXED)))
+        return np.full(spec.out.shape[0], _FIXED)
+
     for spec in forward:
+        if not isinstance(spec, specs.TensorSpec):
+            continue
+        read = [h for h in spec.inputs if isinstance(h, Tensor) and h.name in groups]
+        for tensor in read:
+            if tensor.shape not in (shapes[tensor.name], tensor.flattened().shape):
+                fixed(spec, tensor)  # its channels are not those of the tensor that it views
         match spec:
-            case specs.Conv():
+            case specs.Conv() if _is_free(spec, lowered):
                 made = np.arange(count, count := count + spec.out.shape[0])
-            case specs.Lookup() | specs.LookupGradient():
-                made = np.full(spec.x.shape[0], _FIXED)
-                joins.append((_view(groups, spec.x), made))
-            case specs.Add():
-                made = _view(groups, spec.parts[0])
-                joins.append((_view(groups, spec.parts[1]), made))
-            case specs.Concat():
+            case specs.Concat(axis=0):
                 made = np.concatenate([_view(groups, part) for part in spec.parts])
+            case specs.Add() | specs.Concat():
+                made = _view(groups, spec.parts[0])
+                joins += [(_view(groups, part), made) for part in spec.parts[1:]]
             case specs.Slice():
                 made = _view(groups, spec.x)[spec.start :][: spec.out.shape[0]]
-            case specs.Relu() | specs.MaxPool() | specs.AvgPool() | specs.Product():
+            case specs.Resample(map=Map(axis=maps.CHANNELS, terms=1)):
+                made = np.append(_view(groups, spec.x), _FIXED)[spec.map.indices[:, 0]]
+            case (
+                specs.Relu()
+                | specs.MaxPool()
+                | specs.AvgPool()
+                | specs.Resample(map=Map(axis=maps.POSITIONS))
+            ):
+                made = _view(groups, spec.x)
+            case specs.Product():
+                if spec.factor.name in groups:
+                    fixed(spec, spec.factor)
                 made = _view(groups, spec.x)
             case _:
-                continue
-        groups[spec.name] = made
+                made = fixed(spec, *read)
+        groups[spec.name], shapes[spec.name] = made, spec.out.shape
     outputs = groups[lowered.output.name]
     first, second = np.hstack([*joins, (outputs, np.full_like(outputs, _FIXED))])
     # Each group takes the lowest number of those that it is joined to.
@@ -176,9 +198,16 @@ def _groups(forward: Sequence[specs.Spec], lowered: Lowered) -> dict[str, np.nda
 
 
 def _view(groups: dict[str, np.ndarray], tensor: Tensor) -> np.ndarray:
-    """In a flattened view, each value is a channel."""
-    whole = groups[tensor.name]
-    return whole.repeat(tensor.shape[0] // len(whole))
+    """In a flattened view, each value is a channel. Under any other, the tensor is fixed."""
+    whole, channels = groups[tensor.name], tensor.shape[0]
+    if channels % len(whole):
+        return np.full(channels, _FIXED)
+    return whole.repeat(channels // len(whole))
+
+
+def _is_free(conv: specs.Conv, lowered: Lowered) -> bool:
+    """Whether offsets can be folded into it. A shared weight is the same for all its uses."""
+    return not lowered.sources[conv.name].is_shared
 
 
 def _usual(sizes: np.ndarray, quantile: float) -> float:

@@ -35,7 +35,7 @@ class MasterWeights:
 
     def replace(self, name: str, values: np.ndarray) -> None:
         """Hold these values under the name, which may be new."""
-        self.values[name] = values = np.ascontiguousarray(values, np.float32)
+        self.values[name] = values = np.array(values, np.float32, order="C")
         if name not in self.versions:
             self.versions[name], self.words[name] = 0, np.empty(values.size, np.int16)
         self.rounders[name] = _NO_ROUNDER

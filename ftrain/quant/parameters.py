@@ -9,8 +9,8 @@ from collections.abc import Callable, Mapping, Sequence
 import numpy as np
 
 from ftrain.ir import specs
-from ftrain.ir.lowering import Lowered, Normalisation
-from ftrain.ir.rewrites import owner
+from ftrain.ir.graph import owner
+from ftrain.ir.lowered import Lowered, Normalisation
 from ftrain.ir.specs import Array, Tensor
 from ftrain.quant import batchnorm
 from ftrain.quant.batchnorm import Statistics
@@ -27,24 +27,21 @@ def float_parameters(
     conv: specs.Conv, lowered: Lowered, weights: Mapping[str, np.ndarray]
 ) -> tuple[np.ndarray, np.ndarray | None]:
     """The weight and bias that the spec stands for. A batch norm's follow its stored statistics."""
-    layer = owner(conv.name)
-    bias: np.ndarray | None
+    layer, source = owner(conv.name), lowered.sources[conv.name]
+    weight, bias = weights.get(source.weight or ""), weights.get(source.bias or "")
     if layer in lowered.norms:
         weight, bias = batchnorm.stored_factors(layer, lowered.norms[layer].op, weights)
     elif layer in lowered.folded:
-        op, source = lowered.folded[layer]
+        op, before = lowered.folded[layer]
         a, b = batchnorm.stored_factors(layer, op, weights)
-        weight = weights[f"{source}.weight"].reshape(len(a), -1)
-        weight = weight * a[:, None].astype(np.float32) if _owns_weight(conv) else weight
-        bias = a * weights.get(f"{source}.bias", 0.0) + b
-    else:
-        weight, bias = weights[f"{layer}.weight"], weights.get(f"{layer}.bias")
-    weight = weight if _owns_weight(conv) else np.ones(conv.weight.size)
+        weight = weights[f"{before}.weight"].reshape(len(a), -1) * a[:, None].astype(np.float32)
+        bias = a * weights.get(f"{before}.bias", 0.0) + b
+    if weight is None or not source.weight:
+        weight = np.ones(conv.weight.size)
+    elif source.blocks:
+        weight = source.blocks.packed(weight)
+        bias = None if bias is None else np.append(bias, 0)[source.blocks.rows.ravel()]
     return weight.reshape(conv.weight.shape), bias if conv.bias else None
-
-
-def _owns_weight(conv: specs.Conv) -> bool:
-    return conv.weight.name.endswith(".weight")
 
 
 class DeviceParameters:
@@ -59,11 +56,18 @@ class DeviceParameters:
         self._statistics: dict[str, Statistics] = {}
         self._units: dict[tuple[str, int], np.ndarray] = {}
         self._barriers: dict[str, Normalisation] = {}
-        self._convs = [
-            spec
+        derived = {
+            (spec.weight.name, spec.bias): spec  # a shared weight is derived once
             for spec in lowered.program.specs
             if isinstance(spec, specs.Conv) and self._is_derived(spec)
-        ]
+        }
+        self._convs = list(derived.values())
+        self._blocks = {
+            name: source.blocks
+            for source in lowered.sources.values()
+            for name in (source.weight, source.bias)
+            if name and source.blocks
+        }
         for norm in lowered.norms.values():
             if norm.statistics:
                 self._convs.remove(norm.forward)
@@ -74,7 +78,7 @@ class DeviceParameters:
         self._scaled = {
             array.name: (scale, np.empty(array.shape, np.float32))
             for conv in self._convs
-            if conv.name not in lowered.norms
+            if conv.name not in lowered.norms and self._has_offsets(conv)
             for array, scale in zip((conv.weight, conv.bias), self._scales(conv), strict=True)
             if array and array.name in lowered.sums
         }
@@ -98,8 +102,10 @@ class DeviceParameters:
             return
         known, versions = self._versions, self._master.versions
         for conv in self._convs:
-            sources = (f"{owner(conv.name)}.{role}" for role in ("weight", "bias"))
-            if known is None or any(known.get(name) != versions.get(name) for name in sources):
+            sources = filter(None, self._lowered.sources[conv.name][:2])
+            if known is None or any(
+                known.get(name) != versions.get(name) for name in map(str, sources)
+            ):
                 self._derive(conv)
         self._versions = dict(versions)
 
@@ -121,7 +127,7 @@ class DeviceParameters:
     ) -> dict[str, Gradient]:
         """Of each trained parameter. `factor` turns the device's sums into the loss's gradient."""
         found = {name: Gradient(zeros, 0.0) for name, zeros in self._zeros.items()}
-        for name, array in self._lowered.sums.items():
+        for name, (array, *others) in self._lowered.sums.items():
             sums, unit = read(array), 2.0 ** exponents[array.name]
             layer, _, role = name.rpartition(".")
             if norm := self._lowered.norms.get(layer):
@@ -131,6 +137,11 @@ class DeviceParameters:
             if name in self._scaled:
                 scale, scaled = self._scaled[name]
                 sums = np.multiply(sums, scale, out=scaled, dtype=np.float32, casting="unsafe")
+            if others:
+                parts = (read(other) * (2.0 ** exponents[other.name] / unit) for other in others)
+                sums = sum(parts, sums.astype(np.float64)).astype(np.float32)
+            if blocks := self._blocks.get(name):
+                sums = blocks.spread(sums) if sums.ndim > 1 else sums[blocks.rows.ravel() >= 0]
             found[name] = Gradient(sums, factor * unit)
         return found
 
@@ -149,12 +160,16 @@ class DeviceParameters:
             self._units[key] = np.ldexp(1.0, offsets).repeat(tensor.shape[0] // len(offsets))
         return self._units[key]
 
+    def _has_offsets(self, conv: specs.Conv) -> bool:
+        return conv.x.name in self._offsets or conv.name in self._offsets
+
     def _is_derived(self, conv: specs.Conv) -> bool:
         layer, lowered = owner(conv.name), self._lowered
-        has_offsets = conv.x.name in self._offsets or conv.name in self._offsets
-        return (
-            has_offsets or lowered.from_float or layer in lowered.norms or layer in lowered.folded
-        )
+        if not (source := lowered.sources.get(conv.name)):
+            return False  # it passes a transposed convolution's gradient back
+        as_stored = source.weight and not source.blocks and not (source.is_shared and source.bias)
+        is_norm = layer in lowered.norms or layer in lowered.folded
+        return not as_stored or is_norm or lowered.from_float or self._has_offsets(conv)
 
     def _scales(self, conv: specs.Conv) -> tuple[np.ndarray, np.ndarray]:
         """The powers of two that fold the channels' offsets into the weight and the bias."""
@@ -165,8 +180,9 @@ class DeviceParameters:
 
     def _derive(self, conv: specs.Conv) -> None:
         weight, bias = float_parameters(conv, self._lowered, self._master.values)
-        weight_scale, bias_scale = self._scales(conv)
-        weight = weight * weight_scale
+        scaled = self._has_offsets(conv)
+        weight_scale, bias_scale = self._scales(conv) if scaled else np.ones((2, 1), np.float32)
+        weight = weight * weight_scale if scaled else weight
         if conv.name in self._lowered.norms:
             statistics = Statistics.stored(conv.name, self._master.values)
             self._statistics[conv.name] = statistics
