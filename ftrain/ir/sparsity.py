@@ -6,13 +6,14 @@ In a recurrent layer, each gate has its own `m` blocks.
 """
 
 import dataclasses
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from ftrain.ir import ops
-from ftrain.ir.graph import Layer
+from ftrain.ir.graph import Graph, Layer
 from ftrain.ir.parts import Parts
 from ftrain.ir.window import Window
 from ftrain.numbers import ceil_div
@@ -87,3 +88,18 @@ def add_pruned(parts: Parts, layer: Layer, pattern: tuple[int, int], gates: int 
 def can_prune(inputs: int, pattern: tuple[int, int]) -> bool:
     """Each block must keep a few inputs."""
     return inputs >= 2 * pattern[1]
+
+
+def masks(
+    graph: Graph, sparse: Mapping[str, tuple[int, int]] | None = None
+) -> dict[str, np.ndarray]:
+    """For each weight of the graph's pruned layers, or of those in `sparse`, what is kept of it."""
+    sparse, found = graph.sparse if sparse is None else sparse, {}
+    for layer in (layer for layer in graph.layers if layer.name in sparse):
+        gates = ops.GATES[layer.op.cell] if isinstance(layer.op, ops.Recurrent) else 1
+        for name in (f"{layer.name}.weight{suffix}" for suffix in ("", "_ih", "_hh")):
+            shape = graph.parameters.get(name)
+            if shape and can_prune(shape[1], sparse[layer.name]):
+                mask = Blocks(sparse[layer.name], shape[0], shape[1], gates).mask
+                found[name] = mask.reshape(*mask.shape, *[1] * (len(shape) - 2))
+    return found

@@ -18,6 +18,11 @@ def draw(graph: Graph, layer: Layer, role: str, random: np.random.RandomState) -
     no batch norm or skips. The hidden layers of such a network get He's initialisation.
     """
     shape = graph.parameters[f"{layer.name}.{role}"]
+    if isinstance(layer.op, ops.PRelu):
+        return np.full(shape, 0.25, np.float32)
+    if isinstance(layer.op, ops.Recurrent):
+        reach = 1 / math.sqrt(layer.op.features)
+        return random.uniform(-reach, reach, shape).astype(np.float32)
     reach = 1 / math.sqrt(math.prod(graph.parameters[f"{layer.name}.weight"][1:]))
     weighted = [each for each in graph.layers if isinstance(each.op, ops.Conv | ops.Dense)]
     kinds = {type(each.op) for each in graph.layers}

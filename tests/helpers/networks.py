@@ -4,7 +4,7 @@ import numpy as np
 
 import ftrain
 from ftrain.datasets.dataset import Dataset, Split
-from ftrain.ir import functions, ops
+from ftrain.ir import functions, ops, sparsity
 from ftrain.ir.graph import Graph
 from ftrain.ir.window import Window
 
@@ -19,6 +19,11 @@ FUNCTIONS = (
 KINDS = (
     *("conv", "grouped", "max", "average", "relu", "table", "scale", "residual", "concat"),
     *("norm", "dropout"),
+)
+# Layers that lowering spells out in several specs.
+COMPOSITE_KINDS = (
+    *("gate", "select", "split", "prelu", "dilated", "transposed", "nearest", "bilinear"),
+    *("transpose", "mean", "shared", "lstm", "gru", "rnn", "pruned"),
 )
 
 
@@ -57,9 +62,81 @@ def add_random(graph, kind, random):
     elif kind == "residual":
         body = graph.add(f"{name}.conv", ops.Conv(shape[0], Window.square(3, padding=1)))
         graph.add(name, ops.Add(), body, source)
+    elif kind in COMPOSITE_KINDS:
+        add_composite(graph, kind, name, random)
     else:
         body = graph.add(f"{name}.conv", ops.Conv(int(random.randint(1, 4)), Window()))
         graph.add(name, ops.Concat(), source, body)
+
+
+def add_composite(graph, kind, name, random):
+    source = graph.output
+    channels, *size = shape = graph.shapes[source]
+    bias, count = bool(random.rand() < 0.8), int(random.randint(2, 7))
+
+    def indices(length, low=0):
+        return tuple(int(n) for n in random.randint(low, length, random.randint(1, length + 2)))
+
+    def pair(low, high):
+        return tuple(int(n) for n in random.randint(low, high, 2))
+
+    if kind == "gate":
+        squeeze = ops.AvgPool(Window(tuple(size))) if bias else ops.Conv(1, Window())
+        graph.add(f"{name}.squeeze", squeeze)
+        graph.add(name, ops.Mul(), source, graph.add(f"{name}.gate", ops.Activation(FUNCTIONS[1])))
+    elif kind == "select":
+        strided = tuple(range(random.randint(size[1]), size[1], 2))
+        graph.add(
+            name, ops.Select((0, *indices(channels, -1)), (0, *indices(size[0], -1)), strided)
+        )
+    elif kind == "split":
+        wide = graph.add(f"{name}.conv", ops.Conv(2 * count, Window()))
+        halves = (ops.Select(tuple(range(start, start + count))) for start in (0, count))
+        parts = [graph.add(f"{name}.{n}", half, wide) for n, half in enumerate(halves)]
+        graph.add(name, ops.Mul() if bias else ops.Concat(axis=2), *parts)
+    elif kind == "prelu":
+        graph.add(name, ops.PRelu(by_channel=bias))
+    elif kind == "dilated":
+        window = Window(pair(2, 4), pair(1, 3), (*pair(3, 5), *pair(3, 5)))
+        graph.add(name, ops.Conv(count, window, 1, bias, dilation=pair(1, 4)))
+    elif kind == "transposed":
+        window = Window(pair(3, 5), pair(1, 3), pair(0, 2) * 2)
+        groups, extra = (1 if bias else channels), tuple(stride - 1 for stride in window.stride)
+        graph.add(name, ops.ConvTranspose(2 * groups, window, groups, bias, extra))
+    elif kind == "nearest":
+        graph.add(name, ops.Select(None, *(tuple(n // 2 for n in range(2 * own)) for own in size)))
+    elif kind == "bilinear":
+        graph.add(name, ops.Interpolate(pair(2, 12), align_corners=not bias))
+    elif kind == "transpose":
+        graph.add(name, ops.Transpose(tuple(int(axis) for axis in random.permutation(3))))
+    elif kind == "mean":
+        graph.add(name, ops.ChannelMean())
+    elif kind == "shared":
+        op = ops.Conv(channels, Window.square(3, padding=1), 1, bias)
+        graph.add(f"{name}.first", op)
+        graph.add(f"{name}.tanh", ops.Activation(FUNCTIONS[0]))
+        graph.add(name, op, shares=f"{name}.first")
+    elif kind == "pruned":
+        graph.add(f"{name}.wide", ops.Conv(int(random.randint(8, 12)), Window()))
+        graph.sparse[
+            graph.add(name, ops.Conv(count + 2, random_window(random, shape), 1, bias))
+        ] = (1, 4) if bias else (2, 3)
+    else:
+        graph.add(f"{name}.short", ops.Select(columns=tuple(range(min(size[1], 4)))))
+        graph.add(f"{name}.series", ops.Reshape((channels * size[0], 1, min(size[1], 4))))
+        cell = ("tanh", "relu")[count % 2] if kind == "rnn" else kind
+        graph.add(name, ops.Recurrent(cell, count, bias, reverse=bool(random.rand() < 0.3)))
+        if random.rand() < 0.4:
+            graph.add(f"{name}.last", ops.Select(columns=(graph.shapes[name][2] - 1,)))
+
+
+def random_weights(graph, seed):
+    """A model whose pruned weights are zeros."""
+    model = ftrain.Model("random", graph)
+    model.initialise(seed)
+    for name, mask in sparsity.masks(graph).items():
+        model.weights[name] *= mask
+    return model
 
 
 def random_graph(seed, depth=4, kinds=None, among=KINDS):

@@ -5,11 +5,10 @@ import pytest
 import torch
 
 import ftrain
-from ftrain import Model
 from ftrain.backends.ref import RefBackend
 from ftrain.controllers.data import Minibatch, shuffled_batches
 from ftrain.ir.lowering import lower_training
-from tests.helpers.networks import random_data
+from tests.helpers.networks import random_data, random_weights
 from tests.helpers.torch_twin import Twin
 
 SAMPLES = 24
@@ -26,7 +25,7 @@ def masks(graph, seed, order):
 
 
 def worst_error(gradients, twin):
-    wanted = {name: parameter.grad.numpy().ravel() for name, parameter in twin.named.items()}
+    wanted = {name: _gradient(parameter) for name, parameter in twin.named.items()}
     floor = max(map(np.linalg.norm, wanted.values())) / 10  # a bias's terms can cancel to nothing
     return max(
         np.linalg.norm(gradients[name].ravel() - exact) / max(np.linalg.norm(exact), floor)
@@ -36,8 +35,7 @@ def worst_error(gradients, twin):
 
 def step_error(graph, bits, seed):
     """How far one plain SGD step is from PyTorch's, which here goes its own way throughout."""
-    model = Model("random", graph)
-    model.initialise(seed)
+    model = random_weights(graph, seed)
     data = random_data(graph, SAMPLES, seed)
     options = {"lr": 1.0, "momentum": 0, "steps": 1, "batch_size": SAMPLES, "evaluate": False}
     run = ftrain.train(model, data, backend="ref", bits=bits, progress=False, **options)
@@ -50,3 +48,8 @@ def step_error(graph, bits, seed):
         tolerance = 1e-5 if bits == "float" else 2.0 ** (7 - bits)
         np.testing.assert_allclose(run.weights[name], running, rtol=tolerance, atol=tolerance)
     return worst_error({n: weight - run.weights[n] for n, weight in model.weights.items()}, twin)
+
+
+def _gradient(parameter):
+    """A recurrent weight that only ever meets the first state of zeros has none."""
+    return np.zeros(parameter.numel()) if parameter.grad is None else parameter.grad.numpy().ravel()

@@ -1,11 +1,13 @@
 """A graph as plain PyTorch in float32: the peer in benchmarks, and the judge in tests."""
 
+from functools import partial
+
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from ftrain.ir import functions, ops
+from ftrain.ir import functions, ops, sparsity
 from ftrain.ir.graph import INPUT, Graph, Layer
 from ftrain.ir.window import Window
 
@@ -27,15 +29,31 @@ class Twin(nn.Module):
         self.statistics = {n: v for n, v in stored.items() if n.endswith(ops.STATISTICS)}
         self.named = {n: nn.Parameter(v) for n, v in stored.items() if n not in self.statistics}
         self.registered = nn.ParameterList(self.named.values())
+        self.kept = {name: torch.tensor(mask) for name, mask in sparsity.masks(graph).items()}
         self.masks: dict[str, Tensor] = {}  # by layer; dropout draws its own where there is none
 
     def forward(self, x: Tensor) -> Tensor:
         values = {INPUT: x}
         for layer in self.graph.layers:
             inputs = [values[source] for source in layer.inputs]
-            weight, bias = (self.named.get(f"{layer.name}.{role}") for role in ("weight", "bias"))
+            weight, bias = (self._parameter(layer, role) for role in ("weight", "bias"))
             values[layer.name] = self.apply_layer(layer, inputs, weight, bias)
         return values[self.graph.output].flatten(1)
+
+    def _parameter(self, layer: Layer, role: str) -> Tensor | None:
+        name = layer.parameter(role)
+        return self.named[name] * self.kept[name] if name in self.kept else self.named.get(name)
+
+    def _recurrent(self, layer: Layer, op: ops.Recurrent, x: Tensor) -> Tensor:
+        """By PyTorch's own module."""
+        kind = {"lstm": nn.LSTM, "gru": nn.GRU}.get(op.cell, partial(nn.RNN, nonlinearity=op.cell))
+        module = kind(x.shape[1], op.features, bias=op.bias, batch_first=True, dtype=x.dtype)
+        own = {n: self._parameter(layer, n.removesuffix("_l0")) for n in module.state_dict()}
+        series = x[:, :, 0].transpose(1, 2)
+        states, _ = torch.func.functional_call(
+            module, own, series.flip(1) if op.reverse else series
+        )
+        return (states.flip(1) if op.reverse else states).transpose(1, 2)[:, :, None]
 
     def apply_layer(self, layer: Layer, inputs: list[Tensor], *parameters: Tensor) -> Tensor:
         op, x = layer.op, inputs[0]
@@ -45,6 +63,8 @@ class Twin(nn.Module):
             training = self.training and names[0] not in self.graph.frozen
             running = (self.statistics[name] for name in names)
             return functional.batch_norm(x, *running, *parameters, training, op.momentum, op.eps)
+        if isinstance(op, ops.Recurrent):
+            return self._recurrent(layer, op, x)
         if isinstance(op, ops.Dropout):
             if self.training and layer.name in self.masks:
                 return x * self.masks[layer.name] / (1 - op.p)
@@ -68,7 +88,9 @@ def _apply(op: ops.Op, inputs: list[Tensor], weight: Tensor, bias: Tensor | None
     match op:
         case ops.Conv():
             x, padding = _padded(x, op.window, 0.0, any_amount=True)
-            return functional.conv2d(x, weight, bias, op.window.stride, padding, 1, op.groups)
+            return functional.conv2d(
+                x, weight, bias, op.window.stride, padding, op.dilation, op.groups
+            )
         case ops.Dense():
             return functional.linear(x.flatten(1), weight, bias)[:, :, None, None]
         case ops.ScaleShift():
@@ -87,7 +109,25 @@ def _apply(op: ops.Op, inputs: list[Tensor], weight: Tensor, bias: Tensor | None
         case ops.Add():
             return x + inputs[1]
         case ops.Concat():
-            return torch.cat(inputs, 1)
+            return torch.cat(inputs, 1 + op.axis)
+        case ops.Mul():
+            return x * inputs[1]
+        case ops.ConvTranspose():
+            geometry = (op.window.stride, op.window.padding[:2], op.output_padding, op.groups)
+            return functional.conv_transpose2d(x, weight, bias, *geometry)
+        case ops.PRelu():
+            return functional.prelu(x, weight)
+        case ops.Reshape():
+            return x.reshape(-1, *op.shape)
+        case ops.Transpose():
+            return x.permute(0, *(1 + axis for axis in op.axes))
+        case ops.Select():
+            channels, rows, columns = map(list, op.indices(x.shape[1:]))
+            return functional.pad(x, (0, 1) * 3)[:, channels][:, :, rows][:, :, :, columns]
+        case ops.Interpolate():
+            return functional.interpolate(x, op.size, None, "bilinear", op.align_corners)
+        case ops.ChannelMean():
+            return x.mean(1, keepdim=True)
     raise NotImplementedError(op)
 
 

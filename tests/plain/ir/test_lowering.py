@@ -138,7 +138,7 @@ def test_freezing_everything_is_refused():
 
 def test_sums_come_back_in_the_narrower_safe_width():
     sums = lower_training(zoo.build("lenet5"), Format(), 384).sums
-    assert (sums["fc1.weight"].dtype, sums["conv1.weight"].dtype) == ("int32", "int64")
+    assert (sums["fc1.weight"][0].dtype, sums["conv1.weight"][0].dtype) == ("int32", "int64")
 
 
 def test_a_relu_moves_after_its_pool_and_the_gradients_stay():
