@@ -59,7 +59,9 @@ def _from_python(source: Any, reading: Reading) -> Dataset:
             parts = dict(zip(names.PARTS, map(cells.from_frame, frames), strict=False))
             return tables.from_cells(parts, reading)
     if isinstance(source, Mapping):
-        pairs = arrays.pairs_of(source)
+        pairs = arrays.pairs_of(source, reading)
+    elif hasattr(source, "shape") and not reading.needs_labels:
+        pairs = {"train": (source, None)}
     elif not is_pair:
         raise FtrainError(
             f"it must be a name, a path, a DataFrame or arrays, not {type(source).__name__}"
@@ -67,7 +69,7 @@ def _from_python(source: Any, reading: Reading) -> Dataset:
     elif isinstance(source[0], tuple):
         pairs = {"train": source[0], "test": source[1]}
     else:
-        x, y = (arrays.read_npy(Path(p)) if isinstance(p, str | os.PathLike) else p for p in source)
+        x, y = (arrays.open_npy(Path(p)) if isinstance(p, str | os.PathLike) else p for p in source)
         pairs = {"train": (x, y)}
     if files.is_frame(pairs["train"][0]):
         from ftrain.datasets import tables

@@ -5,7 +5,7 @@ import tarfile
 import zipfile
 from pathlib import Path, PurePosixPath
 
-from ftrain.datasets.dataset import check_size
+from ftrain.datasets.lazy import check_size
 from ftrain.errors import FtrainError
 
 MAX_FILES = 5_000_000

@@ -7,7 +7,7 @@ import pandas as pd
 
 from ftrain.datasets import identifiers, numerals, statistics
 from ftrain.datasets.cells import Cells
-from ftrain.datasets.dataset import check_size
+from ftrain.datasets.lazy import check_size
 from ftrain.datasets.preprocess import Column
 from ftrain.errors import FtrainError
 

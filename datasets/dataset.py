@@ -2,26 +2,20 @@
 
 import dataclasses
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
+from ftrain.datasets import lazy
+from ftrain.datasets.lazy import Samples
 from ftrain.datasets.preprocess import Column, Preprocess
 from ftrain.errors import FtrainError
 from ftrain.ir.window import Shape
 from ftrain.utilities import seeds
 
-MAX_BYTES = 16 << 30
 TEST_SHARE = 0.2
-
-
-def check_size(size: int) -> None:
-    if size > MAX_BYTES:
-        raise FtrainError(
-            f"it holds {size >> 30:,} GiB or more; the limit is {MAX_BYTES >> 30} GiB"
-        )
 
 
 @dataclass(frozen=True)
@@ -35,18 +29,26 @@ class Reading:
     image_size: tuple[int, int] | None = None  # rows and columns, for arrays of images too
     columns: tuple[Column, ...] = ()
     features: int = 0  # how many a model takes that has no `columns`
+    ignore_class: int | None = None  # a label that stands for no class
+    needs_labels: bool = True  # False where the model may turn out to be an autoencoder
+
+    def without_labels(self, refusal: str) -> str:
+        """Refuse data that has no labels, or else give the refusal back for later."""
+        if self.needs_labels:
+            raise FtrainError(refusal)
+        return refusal
 
 
 @dataclass(frozen=True)
 class Split:
-    x: np.ndarray  # uint8 or float32, by sample, channel, row and column
+    x: Samples  # uint8 or float32, by sample, channel, row and column
     y: np.ndarray  # int64 class numbers, or float32 targets with a row for each sample
 
     def __len__(self) -> int:
         return len(self.x)
 
     def take(self, samples: np.ndarray | slice) -> "Split":
-        return Split(self.x[samples], self.y[samples])
+        return Split(lazy.take(self.x, samples), self.y[samples])
 
     def hold_out(self, share: float, seed: int, purpose: str) -> tuple["Split", "Split"]:
         """The samples that stay, and those held out."""
@@ -54,10 +56,15 @@ class Split:
         return self.take(~held), self.take(held)
 
 
+def strata_of(y: np.ndarray) -> np.ndarray:
+    """Each sample's class, where it has just one; otherwise 0 for all."""
+    return y if y.ndim == 1 and y.dtype.kind != "f" else np.zeros(len(y), np.int64)
+
+
 def held_out(y: np.ndarray, share: float, seed: int, purpose: str) -> np.ndarray:
     """A mask of that share of each class, at random. Every class keeps a sample outside it."""
     order = seeds.generator(seed, purpose).permutation(len(y))
-    strata = y[order] if y.dtype.kind != "f" else np.zeros(len(y), np.int64)
+    strata = strata_of(y)[order]
     by_stratum = order[np.argsort(strata, kind="stable")]
     counts = np.bincount(strata)
     held = np.zeros(len(y), bool)
@@ -81,6 +88,8 @@ class Dataset:
     storage: str = ""  # one of `scaling`'s kinds; empty once the samples are in a model's unit
     from_folders: bool = False  # the classes are folders of images
     needs_training: str = ""  # why a model cannot take it without having been trained on its like
+    target_shape: tuple[int, ...] = ()  # of one sample's labels, as the user gave them
+    unlabelled: str = ""  # where there are no labels: the refusal, for a model that needs them
 
     @classmethod
     def of(cls, parts: dict[str, Split], classes: tuple[str, ...], seed: int) -> "Dataset":
@@ -92,7 +101,7 @@ class Dataset:
         own_split, validation = "test" in parts, parts.get("validation")
         return cls("", train, test, classes, own_split=own_split, validation=validation)
 
-    def with_samples(self, change: Callable[[np.ndarray], np.ndarray]) -> "Dataset":
+    def with_samples(self, change: Callable[[Samples], Samples]) -> "Dataset":
         train, test = (Split(change(split.x), split.y) for split in (self.train, self.test))
         validation = self.validation and Split(change(self.validation.x), self.validation.y)
         return dataclasses.replace(self, train=train, test=test, validation=validation)
@@ -117,8 +126,23 @@ class Dataset:
 
     @cached_property
     def sha256(self) -> str:
+        for _ in self.scan():
+            pass
+        return vars(self)["sha256"]
+
+    def scan(self) -> Iterator[tuple[str, np.ndarray]]:
+        """The training samples and then the test samples in pieces, each with its part's name.
+
+        This one pass also finds `sha256` and `lazy.extremes`, which would each take another.
+        """
         digest = hashlib.sha256()
-        for array in (self.train.x, self.train.y, self.test.x, self.test.y):
-            digest.update(f"{array.dtype}{array.shape}".encode())
-            digest.update(np.ascontiguousarray(array).reshape(-1).data)
-        return digest.hexdigest()
+
+        def add(values: np.ndarray) -> None:
+            digest.update(np.ascontiguousarray(values).reshape(-1).data)
+
+        for part, split in (("train", self.train), ("test", self.test)):
+            digest.update(f"{split.x.dtype}{split.x.shape}".encode())
+            yield from ((part, piece) for piece in lazy.surveyed(split.x, add))
+            digest.update(f"{split.y.dtype}{split.y.shape}".encode())
+            add(split.y)
+        vars(self)["sha256"] = digest.hexdigest()

@@ -3,13 +3,13 @@
 import sys
 from pathlib import Path, PurePosixPath
 
-from ftrain.datasets import archives, arrays, cifar, idx, names
+import numpy as np
+
+from ftrain.datasets import archives, arrays, cifar, hdf5, idx, names
 from ftrain.datasets.archives import IMAGE_SUFFIXES, TABLE_SUFFIXES, Files
 from ftrain.datasets.dataset import Dataset, Reading
 from ftrain.datasets.unreadable import naming
 from ftrain.errors import FtrainError
-
-_HDF5_SUFFIXES = (".h5", ".hdf5", ".hdf")
 
 
 def is_frame(source: object) -> bool:
@@ -32,8 +32,8 @@ def read(path: Path, reading: Reading) -> Dataset:
     if name.endswith(".npz"):
         return arrays.read_npz(path, reading)
     if name.endswith(".npy"):
-        return _read_arrays(_with_siblings(path), reading)
-    if name.endswith(_HDF5_SUFFIXES):
+        return _read_arrays(_with_siblings(path, reading), reading)
+    if name.endswith(hdf5.SUFFIXES):
         return arrays.read_hdf5(path, reading)
     if name.endswith(TABLE_SUFFIXES):
         from ftrain.datasets import table_files, tables  # pandas is slow to import
@@ -88,17 +88,17 @@ def _read_tables(parts: dict[str, tuple[PurePosixPath, Path | bytes]], reading: 
 
 def _read_arrays(files: Files, reading: Reading) -> Dataset:
     named = {name.with_suffix("").as_posix(): file for name, file in files.items()}
-    found = {}
-    for part, pair in arrays.pairs_of({name: name for name in named}).items():
-        loaded = []
-        for name in pair:
-            with naming(f"{name}.npy"):
-                loaded.append(arrays.read_npy(named[name]))
-        found[part] = loaded[0], loaded[1]
+
+    def open_named(name: str) -> np.ndarray:
+        with naming(f"{name}.npy"):
+            return arrays.open_npy(named[name])
+
+    pairs = arrays.pairs_of({name: name for name in named}, reading)
+    found = {part: (open_named(x), y and open_named(y)) for part, (x, y) in pairs.items()}
     return arrays.from_pairs(found, reading)
 
 
-def _with_siblings(path: Path) -> Files:
+def _with_siblings(path: Path, reading: Reading) -> Files:
     """`x.npy` with `y.npy`, or `a_x_train.npy` with all of `a_y_train.npy`, `a_x_test.npy`..."""
     own = arrays.roles([path.stem])
     siblings: Files = {
@@ -108,7 +108,10 @@ def _with_siblings(path: Path) -> Files:
         and (names.part_of(other.stem) is None) == (names.part_of(path.stem) is None)
     }
     if not own or len(siblings) < 2:
-        raise FtrainError("it holds one array, and no labels; put x.npy and y.npy side by side")
+        reading.without_labels(
+            "it holds one array, and no labels; put x.npy and y.npy side by side"
+        )
+        return {PurePosixPath("x.npy"): path}
     if ("train", "x") not in own and ("train", "y") not in own:
         # Named alone, test samples are all of the data.
         part = names.part_of(path.stem)

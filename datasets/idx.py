@@ -10,7 +10,8 @@ from pathlib import Path
 import numpy as np
 
 from ftrain.datasets.arrays import from_pairs
-from ftrain.datasets.dataset import Dataset, Reading, check_size
+from ftrain.datasets.dataset import Dataset, Reading
+from ftrain.datasets.lazy import check_size
 from ftrain.datasets.unreadable import naming
 from ftrain.errors import FtrainError
 

@@ -1,21 +1,20 @@
 """Folders of images that are named after their classes."""
 
 import dataclasses
-import math
+import itertools
 import re
 import unicodedata
 from collections import Counter
-from pathlib import Path, PurePosixPath
+from pathlib import PurePosixPath
 
 import numpy as np
 
-from ftrain.datasets import names, scaling
+from ftrain.datasets import decoding, names
 from ftrain.datasets.archives import IMAGE_SUFFIXES, Files
-from ftrain.datasets.dataset import Dataset, Reading, Split, check_size
+from ftrain.datasets.dataset import Dataset, Reading, Split
 from ftrain.datasets.pixels import Picture
 from ftrain.datasets.unreadable import naming
 from ftrain.errors import FtrainError
-from ftrain.ir.window import Shape
 from ftrain.numbers import ceil_div
 
 # Where the model leaves the size open, photographs are scaled down to this.
@@ -46,12 +45,10 @@ def read_classes(files: Files, reading: Reading) -> Dataset:
         for inside in parts.values()
         for name in sorted(inside, key=lambda name: (numbers[name.parts[0]], name.parts))
     ]
-    x, storage, resized = _read_all(listed, shape)
-    if not reading.shape and all((image == image[:1]).all() for image in x):
-        x = np.ascontiguousarray(x[:, :1])
+    x, storage, resized = decoding.read_all(listed, shape, may_be_grey=not reading.shape)
     y = np.array([numbers[name.parts[0]] for name, _ in listed], np.int64)
-    ends = np.cumsum([len(inside) for inside in parts.values()])[:-1]
-    splits = dict(zip(parts, map(Split, np.split(x, ends), np.split(y, ends)), strict=True))
+    ends = itertools.pairwise(itertools.accumulate(map(len, parts.values()), initial=0))
+    splits = {part: Split(x, y).take(slice(*end)) for part, end in zip(parts, ends, strict=True)}
     notes = []
     if resized:
         notes.append(f"{resized:,} images were scaled to {shape[1]}x{shape[2]}.")
@@ -59,35 +56,6 @@ def read_classes(files: Files, reading: Reading) -> Dataset:
         notes.append(f"{ignored:,} files were left out: no images, or in no class of a used split.")
     dataset = Dataset.of(splits, tuple(classes), reading.seed)
     return dataclasses.replace(dataset, notes=tuple(notes), storage=storage, from_folders=True)
-
-
-def _read_all(
-    listed: list[tuple[PurePosixPath, Path | bytes]], shape: Shape
-) -> tuple[np.ndarray, str, int]:
-    """The images, how they are stored, and how many had another size."""
-    check_size(len(listed) * math.prod(shape))
-    x: np.ndarray = np.empty((len(listed), *shape), np.uint8)
-    examples: dict[str, PurePosixPath] = {}
-    is_deep, resized = np.zeros(len(listed), bool), 0
-    for index, (name, file) in enumerate(listed):
-        with naming(name):
-            picture = Picture(file)
-            is_deep[index] = picture.storage != scaling.FILES_8
-            if is_deep[index] and x.dtype == np.uint8:
-                check_size(4 * x.size)
-                x = x.astype(np.float32)
-            x[index] = picture.pixels(shape)
-        examples.setdefault(picture.storage, name)
-        resized += picture.size != shape[1:]
-    storage = next(kind for kind in reversed(scaling.FILES) if kind in examples)
-    if len(examples) > 1:
-        # Only where the deep images use their whole range is it clear what 8 bits stand for.
-        white = scaling.white_of(x[is_deep])
-        if len(examples.keys() - {scaling.FILES_8}) > 1 or white not in (1, 255, 65535):
-            kinds = " and ".join(f"{kind} ({name})" for kind, name in examples.items())
-            raise FtrainError(f"it mixes {kinds}, of unlike scales; save all at one depth")
-        x[~is_deep] *= np.float32(white / 255)
-    return x, storage, resized
 
 
 def _without_common_folder(images: Files) -> Files:

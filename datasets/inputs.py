@@ -1,17 +1,19 @@
 """Samples without labels, as `predict` takes them."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ftrain.datasets import archives, arrays, files, pixels
+from ftrain.datasets import archives, arrays, files, hdf5, pixels
 from ftrain.datasets.archives import IMAGE_SUFFIXES, TABLE_SUFFIXES
-from ftrain.datasets.dataset import Reading, check_size
+from ftrain.datasets.dataset import Reading
+from ftrain.datasets.lazy import Samples, check_size
 from ftrain.datasets.unreadable import naming
 from ftrain.errors import FtrainError
+from ftrain.utilities.ahead import THREADS, map_ahead
 
 
 class Inputs(NamedTuple):
@@ -19,7 +21,7 @@ class Inputs(NamedTuple):
 
     source: str
     names: list[str]
-    x: np.ndarray
+    x: Samples
     storage: str  # one of `scaling`'s kinds
 
 
@@ -36,8 +38,8 @@ def read_inputs(source: Any, reading: Reading, notes: list[str]) -> Iterator[Inp
         names = sorted(name for name in found if name.suffix.lower() in IMAGE_SUFFIXES)
         if not names:
             raise FtrainError(f"{source} holds no images")
-        for name in names:
-            yield from read_inputs(Path(source, name), reading, notes)
+        paths = (Path(source, name) for name in names)
+        yield from map_ahead(lambda p: next(read_inputs(p, reading, notes)), paths, 16, THREADS)
     else:
         with naming(source):
             numbers, x, storage = _from_file(Path(source), reading, notes)
@@ -45,7 +47,7 @@ def read_inputs(source: Any, reading: Reading, notes: list[str]) -> Iterator[Inp
         yield Inputs(str(source), titles, x, storage)
 
 
-_Read = tuple[list[int], np.ndarray, str]  # each sample's number, the samples, and their storage
+_Read = tuple[list[int], Samples, str]  # each sample's number, the samples, and their storage
 
 
 def _from_python(source: Any, reading: Reading, notes: list[str]) -> _Read:
@@ -55,7 +57,7 @@ def _from_python(source: Any, reading: Reading, notes: list[str]) -> _Read:
     if is_row:
         source = source.to_frame().T.infer_objects()
     if not files.is_frame(source):
-        return _from_array(np.asarray(source), reading)
+        return _from_array(source, reading)
     from ftrain.datasets import cells, tables
 
     return list(range(len(source))), *tables.read_rows(cells.from_frame(source), reading, notes)
@@ -75,23 +77,31 @@ def _from_file(path: Path, reading: Reading, notes: list[str]) -> _Read:
         table = table_files.read_cells(path.name, path, reading.columns)
         return (table.lines - table.first_line).tolist(), *tables.read_rows(table, reading, notes)
     if suffix == ".npy":
-        return _from_array(arrays.read_npy(path), reading)
+        return _from_array(arrays.open_npy(path), reading)
     if suffix == ".npz":
         with np.load(path) as stored:
             check_size(sum(member.file_size for member in stored.zip.infolist()))
-            keys = arrays.roles(stored)
-            key = keys.get(("test", "x")) or keys.get(("train", "x"))
-            if not key and len(stored) != 1:
-                raise FtrainError("it needs one array, or one named x_test or x")
-            return _from_array(stored[key or next(iter(stored))], reading)
-    raise FtrainError("inputs must be images, tables, .npy or .npz")
+            return _from_array(_test_samples(stored), reading)
+    if suffix in hdf5.SUFFIXES:
+        with hdf5.arrays_in(path) as named:
+            return _from_array(_test_samples(named), reading)
+    raise FtrainError("inputs must be images, tables, .npy, .npz or .h5")
 
 
-def _from_array(x: np.ndarray, reading: Reading) -> _Read:
+def _test_samples(named: Mapping[str, Any]) -> Any:
+    keys = arrays.roles(named)
+    key = keys.get(("test", "x")) or keys.get(("train", "x"))
+    if not key and len(named) != 1:
+        raise FtrainError("it needs one array, or one named x_test or x")
+    return named[key or next(iter(named))]
+
+
+def _from_array(source: Any, reading: Reading) -> _Read:
+    x = arrays.opened(source)
     # One sample may come without the samples' axis.
     if reading.features:
         is_one = x.size == reading.features and (x.ndim < 2 or len(x) > 1)
     else:
         is_one = x.ndim == 1
-    x, storage = arrays.samples(x[None] if is_one else x, reading, "the samples")
+    x, storage = arrays.samples(np.asarray(x)[None] if is_one else x, reading, "the samples")
     return list(range(len(x))), x, storage

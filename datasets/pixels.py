@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageOps
 
-from ftrain.datasets import layout, scaling
-from ftrain.datasets.dataset import check_size
+from ftrain.datasets import disk, layout, lazy, scaling
+from ftrain.datasets.lazy import Samples, check_size
 from ftrain.errors import FtrainError
 from ftrain.ir.window import Shape
 
@@ -67,16 +67,31 @@ def with_channels(x: np.ndarray, channels: int) -> np.ndarray:
     return (np.rint(grey) if x.dtype == np.uint8 else np.asarray(grey)).astype(x.dtype)
 
 
-def resized_array(x: np.ndarray, size: tuple[int, int], whole: bool) -> np.ndarray:
+def resized_array(x: Samples, size: tuple[int, int], whole: bool) -> Samples:
     """An array of images with `size` rows and columns, and with its axes in the same order."""
     order, shape = layout.guess(x.shape[1:])
     if shape[1:] == size:
         return x
-    check_size(len(x) * shape[0] * size[0] * size[1] * x.itemsize)
-    planes = order.arrange(x, shape).reshape(-1, *shape[1:])
-    scaled = np.stack([_resized(plane, size, whole) for plane in planes])
-    scaled = scaled if x.ndim == 3 else scaled.reshape(len(x), shape[0], *size)
-    return scaled.transpose(0, 2, 3, 1) if order.channels_last else scaled
+    check_size(shape[0] * size[0] * size[1] * x.dtype.itemsize)
+
+    def resized(some: np.ndarray) -> np.ndarray:
+        planes = order.arrange(some, shape).reshape(-1, *shape[1:])
+        scaled = np.stack([_resized(plane, size, whole) for plane in planes])
+        scaled = scaled if x.ndim == 3 else scaled.reshape(len(some), shape[0], *size)
+        return scaled.transpose(0, 2, 3, 1) if order.channels_last else scaled
+
+    return disk.stored(lazy.mapped(lazy.of(x), resized), 16)
+
+
+def resized_targets(y: np.ndarray, own: tuple[int, ...], size: tuple[int, int]) -> np.ndarray:
+    """Labels for each pixel of images of the size `own`, for those images at `size`.
+
+    Each pixel takes the nearest one's label, since a mean of two classes is neither.
+    """
+    first = next((axis for axis in (y.ndim - 2, 1) if y.shape[axis : axis + 2] == own), None)
+    for axis, (old, new) in enumerate(zip(own, size, strict=True), first) if first else ():
+        y = y.take((2 * np.arange(new) + 1) * old // (2 * new), axis)
+    return y
 
 
 def _resized(plane: np.ndarray, size: tuple[int, int], whole: bool) -> np.ndarray:

@@ -5,7 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ftrain.datasets import lazy
 from ftrain.datasets.layout import Layout, shape_text
+from ftrain.datasets.lazy import Samples
 from ftrain.errors import FtrainError
 
 _VALUES_SHOWN = 4
@@ -59,9 +61,9 @@ class Preprocess:
         clips = () if mean else self.clips
         return dataclasses.replace(self, mean=mean or self.mean, std=std or self.std, clips=clips)
 
-    def apply(self, x: np.ndarray) -> np.ndarray:
+    def apply(self, x: Samples) -> np.ndarray:
         """Float32 from samples by channel, row and column. Larger values never come out smaller."""
-        values = x.astype(np.float32)
+        values = np.asarray(x).astype(np.float32)
         if x.dtype == np.uint8 and self.white == 1:
             values /= np.float32(255)
         for channel, low, high in self.clips:
@@ -73,9 +75,10 @@ class Preprocess:
             values /= _by_channel("--std", self.std, x.shape[1])
         return values
 
-    def clipped(self, x: np.ndarray) -> int:
+    def clipped(self, x: Samples) -> int:
         """How many values `apply` clips."""
-        planes = ((x[:, c : c + 1], low, high) for c, low, high in self.clips)
+        pieces = lazy.pieces(x) if self.clips else ()
+        planes = ((some[:, c : c + 1], low, high) for some in pieces for c, low, high in self.clips)
         return sum(int(((plane < low) | (plane > high)).sum()) for plane, low, high in planes)
 
     def describe(self, shape: tuple[int, ...] = ()) -> str:

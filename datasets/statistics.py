@@ -4,6 +4,8 @@ import math
 
 import numpy as np
 
+from ftrain.datasets import lazy
+from ftrain.datasets.lazy import Samples
 from ftrain.datasets.preprocess import Preprocess
 from ftrain.numbers import ceil_div
 
@@ -12,12 +14,14 @@ _GAP = 4
 _FEWEST_USUAL = 8
 _CLIP_DEVIATIONS = 3  # beyond the usual values, so that an outlier still stands out
 _PIXELS_SAMPLED = 1 << 17
+_VALUES_SAMPLED = 1 << 26
 
 
-def standardising(x: np.ndarray) -> Preprocess:
+def standardising(x: Samples) -> Preprocess:
     """Give each channel of these samples a mean of 0 and a deviation of 1, and clip outliers."""
-    if x[0, 0].size > 1:
-        x = x[:: ceil_div(x[:, 0].size, _PIXELS_SAMPLED)]
+    pixels = math.prod(x.shape[2:])
+    step = ceil_div(len(x) * pixels, _PIXELS_SAMPLED) if pixels > 1 else 1
+    x = np.asarray(lazy.every(x, max(step, ceil_div(x.size, _VALUES_SAMPLED))))
     means, deviations, clips = [], [], []
     for channel in range(x.shape[1]):
         values = x[:, channel].ravel().astype(np.float64)

@@ -18,7 +18,7 @@ import pandas as pd
 from ftrain.datasets import headers, numerals
 from ftrain.datasets.archives import PARQUET_SUFFIXES
 from ftrain.datasets.cells import Cells, column_of, convert_numbers, from_frame
-from ftrain.datasets.dataset import check_size
+from ftrain.datasets.lazy import check_size
 from ftrain.datasets.preprocess import Column
 from ftrain.errors import FtrainError
 

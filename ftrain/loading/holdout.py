@@ -1,13 +1,15 @@
 """Choosing the samples to train, validate and test on, so that a test never holds a known one."""
 
 import dataclasses
+import itertools
 import logging
 from enum import IntEnum
 from typing import NamedTuple
 
 import numpy as np
 
-from ftrain.datasets.dataset import Dataset, Split, held_out
+from ftrain.datasets import lazy
+from ftrain.datasets.dataset import Dataset, Split, held_out, strata_of
 from ftrain.errors import FtrainError
 from ftrain.models.model import Model
 from ftrain.models.seen import Seen, are_distinctive, fingerprints, twins, values_of
@@ -38,7 +40,7 @@ def assign(dataset: Dataset, model: Model, recipe: Recipe) -> tuple[np.ndarray, 
     The model remembers its training and validation samples from here on.
     """
     roles, prints = _own_roles(dataset), _fingerprints(dataset, model)
-    labels = np.concatenate([part.y for part in _parts(dataset)])
+    labels = np.concatenate([strata_of(part.y) for part in _parts(dataset)])
     seen = model.seen or Seen()
     known, trained = seen.among(prints), seen.among(prints, validated=False)
     distinctive = seen.distinctive or are_distinctive(dataset.train.x, prints[: len(dataset.train)])
@@ -114,14 +116,13 @@ def test_samples(dataset: Dataset, model: Model) -> Test:
 
 @dataclasses.dataclass(frozen=True)
 class _Draw:
-    labels: np.ndarray
+    labels: np.ndarray  # as `strata_of` gives them
     prints: np.ndarray | None  # given where equal samples are copies, which must stay together
     seed: int
 
     def like(self, wanted: np.ndarray, allowed: np.ndarray) -> np.ndarray:
         """As many allowed samples of each class as `wanted` has, and those themselves first."""
-        count = len(wanted)
-        strata = self.labels if self.labels.dtype.kind != "f" else np.zeros(count, np.int64)
+        count, strata = len(wanted), self.labels
         shuffled = seeds.generator(self.seed, "unseen").permutation(count)
         order = np.lexsort((shuffled, ~wanted, strata))
         order = order[allowed[order]]
@@ -185,8 +186,17 @@ def _own_roles(dataset: Dataset) -> np.ndarray:
 
 def _fingerprints(dataset: Dataset, model: Model) -> np.ndarray:
     assert model.preprocess
-    parts = _parts(dataset)
-    return np.concatenate([fingerprints(p, dataset.classes, model.preprocess) for p in parts])
+    found = {
+        part: fingerprints(
+            getattr(dataset, part), dataset.classes, model.preprocess, (x for _, x in own)
+        )
+        for part, own in itertools.groupby(dataset.scan(), lambda piece: piece[0])
+    }
+    if dataset.validation:
+        found["validation"] = fingerprints(dataset.validation, dataset.classes, model.preprocess)
+    return np.concatenate(
+        [found[part] for part in ("train", "validation", "test") if part in found]
+    )
 
 
 def _taken(dataset: Dataset, mask: np.ndarray) -> Split:
@@ -196,4 +206,4 @@ def _taken(dataset: Dataset, mask: np.ndarray) -> Split:
     taken = [p if m.all() else p.take(m) for p, m in zip(parts, masks, strict=True) if m.any()]
     if len(taken) < 2:
         return taken[0] if taken else dataset.test.take(slice(0))
-    return Split(np.concatenate([s.x for s in taken]), np.concatenate([s.y for s in taken]))
+    return Split(lazy.concatenate([s.x for s in taken]), np.concatenate([s.y for s in taken]))

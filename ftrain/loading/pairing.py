@@ -9,10 +9,10 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from ftrain import options
+from ftrain.datasets import augment
 from ftrain.datasets.dataset import Dataset
+from ftrain.datasets.lazy import Samples
 from ftrain.errors import FtrainError
 from ftrain.inference import precision
 from ftrain.loading import label_matching, model_sources, pairing, samples
@@ -56,8 +56,7 @@ def model_and_data(source: Any, data: Any, recipe: Recipe) -> tuple[Model, Datas
         raise FtrainError(f"the data has one class only, {dataset.classes[0]!r}")
     model, dataset = fit(dataset, model, recipe, training=True)
     label_matching.announce(model, dataset)
-    if recipe.augment and min(dataset.shape[1:]) == 1:
-        raise FtrainError("--augment crops and flips images, but these samples are none")
+    augment.check(recipe.augment, dataset.shape)
     return model, dataset
 
 
@@ -68,7 +67,7 @@ def sized_model(source: Any, data: Any, recipe: Recipe) -> Model:
     return _with_head(model_sources.load_model(source, loss=recipe.loss), recipe)
 
 
-def check_width(model: Model, recipe: Recipe, x: np.ndarray) -> None:
+def check_width(model: Model, recipe: Recipe, x: Samples) -> None:
     """Compare the model with float on these samples, unless it was trained at this word width."""
     if model.bits != recipe.bits:
         precision.check(model, word_format(recipe.bits), x)
@@ -109,7 +108,7 @@ def read_labelled(source: Any, data: Any, recipe: Recipe) -> tuple[Model, Datase
 
 def read_unlabelled(
     source: Any, inputs: Sequence[Any], recipe: Recipe
-) -> tuple[Model, list[str], np.ndarray]:
+) -> tuple[Model, list[str], Samples]:
     """A model that has weights, and the names and samples of its inputs."""
     shapes = samples.unlabelled_shapes(inputs, recipe) if model_sources.sizes_itself(source) else []
     model = checked(model_sources.load_model(source, shapes, loss=recipe.loss))

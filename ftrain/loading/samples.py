@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 
 from ftrain import datasets
-from ftrain.datasets import labels, layout, scaling
+from ftrain.datasets import disk, labels, layout, lazy, scaling
 from ftrain.datasets.dataset import Dataset, Reading
 from ftrain.datasets.layout import Layout, shape_text
+from ftrain.datasets.lazy import Samples
 from ftrain.datasets.preprocess import Preprocess
 from ftrain.datasets.unreadable import naming
 from ftrain.errors import FtrainError
@@ -43,8 +44,7 @@ def prepare(dataset: Dataset, model: Model, recipe: Recipe, training: bool = Fal
         name, own.layout.shape if own.layout else dataset.shape, model, stored, own.layout
     )
     if (order, shape) != (own.layout, dataset.shape):
-        restore = own.layout.restore if own.layout else np.asarray
-        dataset = dataset.with_samples(lambda x: order.arrange(restore(x), shape))
+        dataset = dataset.with_samples(lambda x: _arranged(x, order, shape, own.layout))
     if not (model.preprocess or dataset.storage):
         stored = own  # a `Dataset` that was built by hand
     elif not model.preprocess and training and _is_open(model):
@@ -97,30 +97,45 @@ def settle(model: Model, recipe: Recipe) -> Preprocess:
     return found
 
 
-def read_samples(
-    inputs: Sequence[Any], recipe: Recipe, model: Model
-) -> tuple[list[str], np.ndarray]:
+def read_samples(inputs: Sequence[Any], recipe: Recipe, model: Model) -> tuple[list[str], Samples]:
     """The names of unlabelled samples, and their values as the preprocessing takes them."""
     from ftrain.datasets.inputs import read_inputs
 
     preprocess, reading = settle(model, recipe), _reading(recipe, model)
     notes: list[str] = []
-    parts = [part for source in inputs for part in read_inputs(source, reading, notes)]
-    if not parts:
+    names: list[str] = []
+    arrays = []
+    parts = (part for source in inputs for part in read_inputs(source, reading, notes))
+    for (storage, sample), alike in itertools.groupby(parts, lambda p: (p.storage, p.x.shape[1:])):
+        are_files, sources = storage in scaling.FILES, []
+        spool, given = disk.Spool(), list[Samples]()
+        for part in alike:
+            sources.append(part.source)
+            names += part.names
+            if are_files:
+                spool.append(np.asarray(part.x))
+            else:
+                given.append(part.x)
+        x = spool.finished() if are_files else lazy.concatenate(given)
+        order = _layout(
+            sources[0], sample, model, preprocess, None if are_files else Layout(sample)
+        )
+        with naming(sources[0]):
+            x = _arranged(x, order, model.graph.input_shape)
+            arrays.append(scaling.convert(x, storage, preprocess, len(sample)))
+    if not arrays:
         raise FtrainError("name at least one input")
     for note in notes:
         log.info("%s", note)
-    arrays = []
-    for (storage, sample), group in itertools.groupby(parts, lambda p: (p.storage, p.x.shape[1:])):
-        alike = list(group)
-        name, axes = alike[0].source, None if storage in scaling.FILES else Layout(sample)
-        order = _layout(name, sample, model, preprocess, axes)
-        x = order.arrange(np.concatenate([part.x for part in alike]), model.graph.input_shape)
-        with naming(name):
-            arrays.append(scaling.convert(x, storage, preprocess, len(sample)))
     if len({x.dtype for x in arrays}) > 1:
-        arrays = [Preprocess(white=preprocess.white).apply(x) for x in arrays]
-    return [name for part in parts for name in part.names], np.concatenate(arrays)
+        arrays = [lazy.mapped(x, Preprocess(white=preprocess.white).apply) for x in arrays]
+    return names, lazy.concatenate(arrays)
+
+
+def _arranged(x: Samples, order: Layout, shape: Shape, earlier: Layout | None = None) -> Samples:
+    """The samples in the model's shape. `earlier` is how a reader has arranged them already."""
+    restore = earlier.restore if earlier else np.asarray
+    return lazy.mapped(x, lambda some: order.arrange(restore(some), shape), keeps_values=True)
 
 
 def _reading(recipe: Recipe, model: Model | None) -> Reading:
@@ -214,11 +229,13 @@ def _possible_inputs(sample: tuple[int, ...], storage: str) -> list[tuple[int, .
 
 def _with_channels(dataset: Dataset, shape: Shape) -> Dataset:
     """Image files that were read before the model was known, in its colours."""
-    if shape[0] not in (1, 3) or shape[1:] != dataset.shape[1:]:
+    if shape[0] not in (1, 3) or shape[1:] != dataset.shape[1:] or shape == dataset.shape:
         return dataset
     from ftrain.datasets.pixels import with_channels
 
-    return dataset.with_samples(lambda x: with_channels(x, shape[0]))
+    return dataset.with_samples(
+        lambda x: lazy.mapped(x, lambda some: with_channels(some, shape[0]))
+    )
 
 
 def _with_labels_for(model: Model, dataset: Dataset, recipe: Recipe) -> Dataset:

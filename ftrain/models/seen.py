@@ -6,16 +6,18 @@ A fingerprint is 64 bits: 48 of the sample's values, then 16 of its label.
 import dataclasses
 import math
 import zlib
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 import numpy as np
 
+from ftrain.datasets import lazy
 from ftrain.datasets.dataset import Split
+from ftrain.datasets.lazy import Samples
 from ftrain.datasets.preprocess import Preprocess
 from ftrain.numbers import ceil_div
 
 _LABEL_BITS = np.uint64(16)
-_VALUES_AT_ONCE = 1 << 17
 _SURVEYED_SAMPLES, _SURVEYED_FEATURES = 2048, 512
 # Samples are distinctive if a new one equals an old one by chance less often than this,
 _CHANCE = 0.05
@@ -70,16 +72,20 @@ class Seen:
         )
 
 
-def fingerprints(split: Split, classes: tuple[str, ...], preprocess: Preprocess) -> np.ndarray:
-    """One for each sample, whatever its data type, standardisation and place in the file."""
+def fingerprints(
+    split: Split,
+    classes: tuple[str, ...],
+    preprocess: Preprocess,
+    pieces: Iterable[np.ndarray] | None = None,
+) -> np.ndarray:
+    """One for each sample, whatever its data type, standardisation and place in the file.
+
+    `pieces` are those of `split.x`, from a caller that reads them anyway.
+    """
     plain = dataclasses.replace(preprocess, mean=(0.0,), std=(1.0,), clips=())
-    prints = np.empty(len(split), np.uint64)
-    size = math.prod(split.x.shape[1:])
-    factors, step = _factors(size), max(_VALUES_AT_ONCE // size, 1)
-    for start in range(0, len(split), step):
-        prints[start : start + step] = _hashed(plain.apply(split.x[start : start + step]), factors)
-    if split.y.dtype.kind == "f":
-        labels = _hashed(split.y, _factors(math.prod(split.y.shape[1:])))
+    prints = _hashes(map(plain.apply, pieces or lazy.pieces(split.x)), split.x.shape)
+    if split.y.dtype.kind == "f" or split.y.ndim > 1:
+        labels = _hashes(lazy.pieces(split.y), split.y.shape)
     else:
         names = [zlib.crc32(name.casefold().encode(errors="replace")) for name in classes]
         labels = _mixed(np.array(names, np.uint64))[split.y]
@@ -96,16 +102,20 @@ def twins(prints: np.ndarray, others: np.ndarray) -> np.ndarray:
     return np.isin(values_of(prints), values_of(others))
 
 
-def are_distinctive(x: np.ndarray, prints: np.ndarray) -> bool:
+def are_distinctive(x: Samples, prints: np.ndarray) -> bool:
     """Whether two of these samples with equal values are copies of one case."""
     if len(x) < 2 or len(np.unique(values_of(prints))) * _COPIES <= len(x):
         return False
-    rows = x[:: ceil_div(len(x), _SURVEYED_SAMPLES)]
-    rows = rows.reshape(len(rows), -1)
-    varying = np.flatnonzero((rows != rows[0]).any(axis=0))
+    some = lazy.every(x, ceil_div(len(x), _SURVEYED_SAMPLES))
+    first, varies = some[0], np.zeros(x.shape[1:], bool)
+    for piece in lazy.pieces(some):
+        varies |= (piece != first).any(axis=0)
+    varying = np.flatnonzero(varies)
+    features = varying[:: max(ceil_div(len(varying), _SURVEYED_FEATURES), 1)]
+    rows = np.concatenate([p.reshape(len(p), -1)[:, features] for p in lazy.pieces(some)])
     chance = float(len(x))
-    for feature in varying[:: max(ceil_div(len(varying), _SURVEYED_FEATURES), 1)]:
-        counts = np.unique(rows[:, feature], return_counts=True)[1]
+    for values in rows.T:
+        counts = np.unique(values, return_counts=True)[1]
         chance *= (counts * (counts - 1)).sum() / (len(rows) * (len(rows) - 1))
         if chance < _CHANCE:
             return True
@@ -127,6 +137,11 @@ def _could_be_chance(prints: np.ndarray, known: np.ndarray) -> bool:
     expected = 1 - (np.unique(known, return_counts=True)[1] == 1).sum() / len(known)
     variance = expected * (1 - expected) * (1 / len(prints) + 2 / len(known))
     return bool(np.isin(prints, known).mean() <= expected + 3 * math.sqrt(variance))
+
+
+def _hashes(pieces: Iterable[np.ndarray], shape: tuple[int, ...]) -> np.ndarray:
+    factors = _factors(math.prod(shape[1:]))
+    return np.concatenate([_none(), *(_hashed(piece, factors) for piece in pieces)])
 
 
 def _hashed(values: np.ndarray, factors: np.ndarray) -> np.ndarray:
