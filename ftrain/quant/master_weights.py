@@ -38,8 +38,12 @@ class MasterWeights:
         self.values[name] = values = np.array(values, np.float32, order="C")
         if name not in self.versions:
             self.versions[name], self.words[name] = 0, np.empty(values.size, np.int16)
+        self.rewritten(name)
+
+    def rewritten(self, name: str) -> None:
+        """Its values were changed by other means than the update, which also makes the words."""
         self.rounders[name] = _NO_ROUNDER
-        self.changed(name, peak(values))
+        self.changed(name, peak(self.values[name]))
 
     def keep_words_in(self, name: str, memory: np.ndarray) -> None:
         self.words[name], self.rounders[name] = memory.reshape(-1), _NO_ROUNDER
