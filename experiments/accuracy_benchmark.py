@@ -5,7 +5,8 @@ python -m experiments.accuracy_benchmark ftrain resnet8 vgg --data FOLDER
 python -m experiments.accuracy_benchmark batches --data FOLDER
 python -m experiments.accuracy_benchmark table
 
-Each run adds a line to the results file, so the sides can run at different times.
+The figure of `unet` is the mean IoU. Each run adds a line to the results file, so the sides
+can run at different times.
 """
 
 import argparse
@@ -23,6 +24,7 @@ import torch
 
 import ftrain
 from experiments import accuracy_data, torch_networks, torch_recipes
+from experiments.torch_networks import Recurrent
 from experiments.torch_recipes import one_cycle_adamw, one_cycle_sgd
 from ftrain.zoo import ZOO
 
@@ -52,6 +54,7 @@ def _fine_tuning(name: str) -> Case:
 
 
 _FOR_BATCH_NORM = {"SGD 0.1": one_cycle_sgd(0.1)}
+_ADAMW = {f"AdamW {rate}": one_cycle_adamw(rate) for rate in (0.01, 0.03)}
 CASES = {
     "resnet8": Case(torch_networks.resnet8, "cifar-subset", 4, _FOR_BATCH_NORM),
     "resnet20": Case(torch_networks.resnet20, "cifar-subset", 4, _FOR_BATCH_NORM),
@@ -67,6 +70,14 @@ CASES = {
     "lenet5": Case(torch.nn.Identity, "mnist", 3, {}, "lenet5"),
     "resnet18": _fine_tuning("resnet18.a1_in1k"),
     "mobilenetv2": _fine_tuning("mobilenetv2_100.ra_in1k"),
+    "lstm": Case(partial(Recurrent, torch.nn.LSTM), "spoken-digits", 10, _ADAMW, "lstm"),
+    "gru": Case(partial(Recurrent, torch.nn.GRU), "spoken-digits", 10, _ADAMW),
+    "ds-cnn": Case(
+        torch_networks.ds_cnn, "spoken-digits", 10, {"AdamW 0.01": one_cycle_adamw(0.01)}, "ds-cnn"
+    ),
+    "unet": Case(
+        torch_networks.UNet, "camvid", 15, _ADAMW, "unet", {"batch_size": 16, "ignore_class": 11}
+    ),
 }
 
 BATCH_SIZES = {1: 2, 4: 2, 64: 4, 1024: 20}  # with the epochs of each
@@ -80,7 +91,7 @@ def run_pytorch(arguments: argparse.Namespace) -> None:
             for side, recipe in case.recipes.items():
                 torch.manual_seed(seed)
                 job = (case.network(), recipe, data, case.epochs, seed)
-                run = partial(torch_recipes.test_accuracy, *job, **case.options)
+                run = partial(torch_recipes.test_score, *job, **case.options)
                 _record(arguments.results, name, f"PyTorch, {side}", seed, run)
 
 
@@ -121,7 +132,8 @@ def _train(
 ) -> None:
     def run() -> float:
         settings = {"seed": seed, "bits": arguments.bits, "progress": False}
-        return ftrain.train(model, data, **settings, **options).test_accuracy
+        report = ftrain.train(model, data, **settings, **options).report
+        return report["test_mean_iou"] or report["test_accuracy"]
 
     _record(arguments.results, name, f"ftrain, {arguments.bits} bits", seed, run)
 

@@ -13,11 +13,16 @@ FILES = {
     "mnist": "mnist",
     "cifar": "cifar10/cifar10-jpeg-60k.tar.gz",
     "cifar-subset": "cifar10/cifar10-jpeg-12k.tar.gz",
+    "spoken-digits": "speech/spoken-digits-logmel.npz",
+    "camvid": "segmentation/camvid-72x96.npz",
 }
 
 
 def load(name: str, folder: Path, cache: Path) -> Arrays:
     """One of `FILES` in `folder`, or "five-classes"."""
+    if FILES.get(name, "").endswith(".npz"):
+        with np.load(folder / FILES[name]) as file:
+            return {key: _channels_first(array) for key, array in file.items()}
     cached = cache / f"{name}.npz"
     if not cached.exists():
         if name == "five-classes":
@@ -40,6 +45,10 @@ def first_of_each_class(arrays: Arrays, train: int, test: int, classes: int = 10
         samples = np.concatenate([np.flatnonzero(y == label)[:count] for label in range(classes)])
         taken |= {f"x_{split}": x[samples], f"y_{split}": y[samples]}
     return taken
+
+
+def _channels_first(array: np.ndarray) -> np.ndarray:
+    return np.ascontiguousarray(array.transpose(0, 3, 1, 2)) if array.ndim == 4 else array
 
 
 def _five_classes(cifar: Arrays) -> Arrays:

@@ -67,6 +67,59 @@ def mnist_example() -> nn.Module:
     )
 
 
+class Recurrent(nn.Module):
+    """One layer of 128 cells over 24 bands. Its last state gives the digit."""
+
+    def __init__(self, cells: type[nn.LSTM] | type[nn.GRU]) -> None:
+        super().__init__()
+        self.cells = cells(24, 128, batch_first=True)
+        self.head = nn.Linear(128, 10)
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return self.head(self.cells(x)[0][:, -1])
+
+
+def _normalised(conv: nn.Conv2d) -> nn.Sequential:
+    return nn.Sequential(conv, nn.BatchNorm2d(conv.out_channels), nn.ReLU())
+
+
+def ds_cnn() -> nn.Module:
+    """MLPerf Tiny's keyword spotter, on 32 frames of 24 bands."""
+    first = _normalised(nn.Conv2d(1, 64, (10, 4), 2, (4, 1)))
+    network = nn.Sequential(nn.Unflatten(1, (1, -1)), first, nn.Dropout(0.2))
+    for _ in range(4):
+        network.append(_normalised(nn.Conv2d(64, 64, 3, padding=1, groups=64)))
+        network.append(_normalised(nn.Conv2d(64, 64, 1)))
+    network.extend([nn.Dropout(0.4), nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(64, 10)])
+    return network
+
+
+class UNet(nn.Module):
+    """The zoo's `unet`: three halvings, and one convolution at each size on either way."""
+
+    def __init__(self, classes: int = 11) -> None:
+        super().__init__()
+
+        def block(before: int, after: int) -> nn.Module:
+            return _normalised(nn.Conv2d(before, after, 3, padding=1, bias=False))
+
+        self.down = nn.ModuleList([block(3, 8), block(8, 16), block(16, 32)])
+        self.bottom = block(32, 32)
+        self.up = nn.ModuleList(nn.ConvTranspose2d(*c, 2, 2) for c in ((32, 16), (16, 8), (8, 8)))
+        self.joined = nn.ModuleList([block(48, 16), block(24, 8), block(16, 8)])
+        self.head = nn.Conv2d(8, classes, 1)
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        skips = []
+        for block in self.down:
+            skips.append(block(x))
+            x = nn.functional.max_pool2d(skips[-1], 2)
+        x = self.bottom(x)
+        for up, block in zip(self.up, self.joined, strict=True):
+            x = block(torch.cat([up(x), skips.pop()], 1))
+        return self.head(x)
+
+
 def pretrained(name: str, **options: int) -> nn.Module:
     """One of timm's ImageNet models, from the Hugging Face hub."""
     _allow_torchvision_for_cuda()

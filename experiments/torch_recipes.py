@@ -4,13 +4,12 @@ from collections.abc import Callable
 
 import numpy as np
 import torch
+from sklearn.metrics import jaccard_score
 from torch import nn, optim
 from torch.optim.lr_scheduler import LRScheduler, OneCycleLR, StepLR
 
 from ftrain.datasets.augment import crop_and_flip
 from ftrain.numbers import ceil_div
-
-BATCH_SIZE = 64
 
 # From a network, its epochs and the steps in each: a scheduler, which is stepped every minibatch.
 Recipe = Callable[[nn.Module, int, int], LRScheduler]
@@ -36,7 +35,7 @@ def mnist_example(network: nn.Module, epochs: int, steps: int) -> LRScheduler:
     return StepLR(optim.Adadelta(network.parameters(), 1.0), steps, 0.7)
 
 
-def test_accuracy(
+def test_score(
     network: nn.Module,
     recipe: Recipe,
     data: dict[str, np.ndarray],
@@ -45,28 +44,45 @@ def test_accuracy(
     augment: bool = False,
     mean: tuple[float, ...] | None = None,
     std: tuple[float, ...] | None = None,
+    batch_size: int = 64,
+    ignore_class: int = -100,
 ) -> float:
-    """Train on 8-bit images, standardised by their own statistics unless others are given."""
-    x, y, random = data["x_train"], torch.from_numpy(data["y_train"]), np.random.RandomState(seed)
-    centre = torch.tensor(mean or x[:5000].mean((0, 2, 3)) / 255).float()[:, None, None]
-    spread = torch.tensor(std or x[:5000].std((0, 2, 3)) / 255).float()[:, None, None]
-
-    def outputs(images: np.ndarray) -> torch.Tensor:
-        inputs = (torch.from_numpy(images) / 255 - centre) / spread
-        return network(inputs.contiguous(memory_format=torch.channels_last))
+    """Train, and return the test accuracy; or the mean IoU, if each pixel has a class."""
+    x, random = data["x_train"], np.random.RandomState(seed)
+    y = torch.from_numpy(data["y_train"]).long()
+    prepared = _standardiser(x, mean, std) if x.dtype == np.uint8 else torch.from_numpy
 
     network.to(memory_format=torch.channels_last).train()
-    scheduler = recipe(network, epochs, ceil_div(len(x), BATCH_SIZE))
+    scheduler = recipe(network, epochs, ceil_div(len(x), batch_size))
     for _ in range(epochs):
-        for samples in torch.randperm(len(x)).split(BATCH_SIZE):
+        for samples in torch.randperm(len(x)).split(batch_size):
             images = x[samples.numpy()]
             images = crop_and_flip(images, random) if augment else images
             network.zero_grad()
-            nn.functional.cross_entropy(outputs(images), y[samples]).backward()
+            outputs = network(prepared(images))
+            nn.functional.cross_entropy(outputs, y[samples], ignore_index=ignore_class).backward()
             scheduler.optimizer.step()
             scheduler.step()
     network.eval()
     with torch.no_grad():
-        parts = np.array_split(data["x_test"], ceil_div(len(data["x_test"]), BATCH_SIZE))
-        predicted = torch.cat([outputs(part).argmax(1) for part in parts])
-    return float((predicted.numpy() == data["y_test"]).mean())
+        parts = np.array_split(data["x_test"], ceil_div(len(data["x_test"]), batch_size))
+        predicted = torch.cat([network(prepared(part)).argmax(1) for part in parts]).numpy()
+    labels = data["y_test"]
+    if labels.ndim == 1:
+        return float((predicted == labels).mean())
+    counted = labels != ignore_class
+    return float(jaccard_score(labels[counted], predicted[counted], average="macro"))
+
+
+def _standardiser(
+    x: np.ndarray, mean: tuple[float, ...] | None, std: tuple[float, ...] | None
+) -> Callable[[np.ndarray], torch.Tensor]:
+    """For 8-bit images: by the statistics of `x`, unless others are given."""
+    centre = torch.tensor(mean or x[:5000].mean((0, 2, 3)) / 255).float()[:, None, None]
+    spread = torch.tensor(std or x[:5000].std((0, 2, 3)) / 255).float()[:, None, None]
+
+    def standardised(images: np.ndarray) -> torch.Tensor:
+        inputs = (torch.from_numpy(images) / 255 - centre) / spread
+        return inputs.contiguous(memory_format=torch.channels_last)
+
+    return standardised
