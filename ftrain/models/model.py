@@ -185,7 +185,7 @@ class Model:
         """Draw the weights that are missing."""
         for index, layer in enumerate(self.graph.layers):
             random = seeds.generator(seed, "weights", index)
-            for role in ("weight", "bias", *ops.STATISTICS):
+            for role in layer.op.parameter_shapes(self.graph.shapes[layer.inputs[0]]):
                 name = f"{layer.name}.{role}"
                 shape = self.graph.parameters.get(name)
                 if shape is None or name in self.weights:
