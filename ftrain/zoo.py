@@ -1,9 +1,10 @@
 """Ready-made networks. Each sizes itself to the data."""
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-from ftrain.ir import functions, ops
+from ftrain.ir import functions, ops, padding
 from ftrain.ir.graph import Graph
 from ftrain.ir.window import Shape, Window
 
@@ -24,9 +25,9 @@ def lenet5(graph: Graph, outputs: int) -> None:
 
 def lenet5_classic(graph: Graph, outputs: int) -> None:
     """LeCun's sizes: conv 6 and 16, dense 120 and 84, with average pools and tanh."""
-    padding = 2 if min(graph.input_shape[1:]) < 32 else 0
+    border = 2 if min(graph.input_shape[1:]) < 32 else 0
     for stage, conv in enumerate(
-        (ops.Conv(6, Window.square(5, padding=padding)), ops.Conv(16, Window.square(5))), 1
+        (ops.Conv(6, Window.square(5, padding=border)), ops.Conv(16, Window.square(5))), 1
     ):
         graph.add(f"conv{stage}", conv)
         graph.add(f"tanh{stage}", _TANH)
@@ -104,25 +105,143 @@ def _resnet(graph: Graph, outputs: int, depth: int, as_mlperf: bool) -> None:
     graph.add("fc", ops.Dense(outputs))
 
 
+def ds_cnn(graph: Graph, outputs: int) -> None:
+    """MLPerf Tiny's keyword spotter: four depthwise-separable convolutions of 64 channels."""
+    first = padding.same(Window((10, 4), (2, 2)), graph.input_shape[1:])
+    _normalised(graph, "", "conv", ops.Conv(64, first))
+    graph.add("dropout1", ops.Dropout(0.2))
+    for block in range(1, 5):
+        depthwise = ops.Conv(64, Window.square(3, padding=1), groups=64)
+        _normalised(graph, f"block{block}.depthwise.", "conv", depthwise)
+        _normalised(graph, f"block{block}.pointwise.", "conv", ops.Conv(64, Window()))
+    last = graph.add("dropout2", ops.Dropout(0.4))
+    graph.add("pool", ops.AvgPool(Window(graph.shapes[last][1:])))
+    graph.add("fc", ops.Dense(outputs))
+
+
+def _normalised(graph: Graph, prefix: str, name: str, op: ops.Op) -> str:
+    """A layer, a batch norm and a ReLU."""
+    graph.add(prefix + name, op)
+    graph.add(f"{prefix}bn", ops.BatchNorm())
+    return graph.add(f"{prefix}relu", ops.Relu())
+
+
+def lstm(graph: Graph, outputs: int, each_step: bool = False) -> None:
+    """An LSTM of 128 cells, and a dense layer on its last state, or on each.
+
+    It reads an image row by row, and a vector value by value.
+    """
+    channels, rows, columns = graph.input_shape
+    if rows > 1:
+        graph.add("by_row", ops.Transpose((0, 2, 1)))
+        graph.add("series", ops.Reshape((channels * columns, 1, rows)))
+    elif columns == 1:
+        graph.add("series", ops.Reshape((1, 1, channels)))
+    steps = graph.shapes[graph.add("lstm", ops.Recurrent("lstm", 128))][2]
+    if each_step:
+        graph.add("fc", ops.Conv(outputs, Window()))
+    else:
+        graph.add("last", ops.Select(columns=(steps - 1,)))
+        graph.add("fc", ops.Dense(outputs))
+
+
+def unet(graph: Graph, outputs: int) -> None:
+    """A small U-Net, with `outputs` channels at each pixel: 8, 16 and 32 channels, and back."""
+
+    def block(prefix: str, channels: int) -> str:
+        window = _window(graph.shapes[graph.output], kernel=3, stride=1)
+        return _normalised(graph, prefix, "conv", ops.Conv(channels, window, bias=False))
+
+    skips = []
+    for stage, channels in enumerate((8, 16, 32), 1):
+        skips.append(block(f"down{stage}.", channels))
+        graph.add(f"down{stage}.pool", ops.MaxPool(_window(graph.shapes[skips[-1]], 2, 2)))
+    block("bottom.", 32)
+    for stage, channels in enumerate((16, 8, 8), 1):
+        skip = skips.pop()
+        doubling = ops.ConvTranspose(channels, _window(graph.shapes[skip], 2, 2))
+        graph.add(f"up{stage}.concat", ops.Concat(), graph.add(f"up{stage}.double", doubling), skip)
+        block(f"up{stage}.", channels)
+    graph.add("head", ops.Conv(outputs, Window()))
+
+
+def _window(shape: Shape, kernel: int, stride: int) -> Window:
+    """With "same" padding, and along only the axes that have more than one value."""
+    (rows, down), (columns, across) = ((kernel, stride) if n > 1 else (1, 1) for n in shape[1:])
+    return padding.same(Window((rows, columns), (down, across)), shape[1:])
+
+
+def autoencoder(graph: Graph, outputs: int) -> None:
+    """Gives its input back through a narrow code, so `outputs` is not used."""
+    if graph.input_shape[1:] == (1, 1):
+        _dense_autoencoder(graph)
+    else:
+        _convolutional_autoencoder(graph)
+
+
+def _dense_autoencoder(graph: Graph) -> None:
+    """MLPerf Tiny's sizes: four layers of 128 on either side of a code of 8."""
+    for side, name, features in (
+        ("encoder", "code", _code_size(graph, 8)),
+        ("decoder", "fc", graph.input_shape[0]),
+    ):
+        for index in range(1, 5):
+            _normalised(graph, f"{side}{index}.", "fc", ops.Dense(128))
+        graph.add(name, ops.Dense(features))
+
+
+def _convolutional_autoencoder(graph: Graph) -> None:
+    """Halves the image until no side is above 8, to a code of 32, and doubles it back."""
+    shapes = [graph.input_shape]
+    while len(shapes) == 1 or max(shapes[-1][1:]) > 8:
+        halving = ops.Conv(min(8 << len(shapes), 64), _window(shapes[-1], 4, 2))
+        graph.add(f"encoder{len(shapes)}", halving)
+        shapes.append(graph.shapes[graph.add(f"encoder{len(shapes)}_relu", ops.Relu())])
+    graph.add("code", ops.Dense(_code_size(graph, 32)))
+    graph.add("fc", ops.Dense(math.prod(shapes[-1])))
+    graph.add("unflatten", ops.Reshape(shapes.pop()))
+    for stage, shape in enumerate(reversed(shapes), 1):
+        graph.add(f"decoder{stage}_relu", ops.Relu())
+        graph.add(f"decoder{stage}", ops.ConvTranspose(shape[0], _window(shape, 4, 2)))
+
+
+def _code_size(graph: Graph, most: int) -> int:
+    """A code as wide as the input could copy anything, anomalies too."""
+    return max(min(most, math.prod(graph.input_shape) // 2), 1)
+
+
 class Entry(NamedTuple):
     build: Callable[[Graph, int], None]  # adds the layers to an empty graph
     input_shape: Shape  # where no data is given
+    prefers: str = "image"  # of the forms that the data may have; or "series", or "any"
 
 
 ZOO = {
     "lenet5": Entry(lenet5, (1, 28, 28)),
     "lenet5-classic": Entry(lenet5_classic, (1, 28, 28)),
-    "mlp": Entry(mlp, (1, 28, 28)),
+    "mlp": Entry(mlp, (1, 28, 28), prefers="any"),
     "vgg": Entry(vgg, (3, 32, 32)),
     "cnn1x": Entry(cnn1x, (3, 32, 32)),
     "resnet8": Entry(resnet8, (3, 32, 32)),
     "resnet20": Entry(resnet20, (3, 32, 32)),
+    "ds-cnn": Entry(ds_cnn, (1, 49, 10)),
+    "lstm": Entry(lstm, (24, 1, 32), prefers="series"),
+    "unet": Entry(unet, (3, 72, 96)),
+    "autoencoder": Entry(autoencoder, (640, 1, 1), prefers="any"),
 }
 
 
 def build(
-    name: str, input_shape: Shape | None = None, outputs: int = 10, loss: str = "softmax"
+    name: str,
+    input_shape: Shape | None = None,
+    outputs: int = 10,
+    loss: str = "softmax",
+    each_step: bool = False,
 ) -> Graph:
+    """With `each_step`, `lstm` gives its outputs at each time step."""
     graph = Graph(input_shape or ZOO[name].input_shape, loss)
-    ZOO[name].build(graph, outputs)
+    if each_step and name == "lstm":
+        lstm(graph, outputs, each_step)
+    else:
+        ZOO[name].build(graph, outputs)
     return graph

@@ -40,20 +40,22 @@ def load_model(
     input_shape: Sample | list[Sample] | None = None,
     outputs: int | None = None,
     loss: str | None = None,
+    each_step: bool = False,
 ) -> Model:
     """A copy of the model that the caller may change.
 
     `input_shape` serves only a model that sizes itself: one sample's shape, or a list of shapes,
-    of which the model takes the first that suits it. `outputs` serves only one of the zoo.
-    `loss` replaces the model's own.
+    of which the model takes the first that suits it. `loss` replaces the model's own.
+    `outputs` serves only one of the zoo, and so does `each_step`: an output at each time step.
     """
     is_open = isinstance(input_shape, list)
     shapes = input_shape if isinstance(input_shape, list) else []
     if input_shape and not isinstance(input_shape, list):
         shapes = [sample_shape(input_shape)]
     if isinstance(source, str) and source in zoo.ZOO:
-        shape = _zoo_input(source, _channels_first(shapes) if is_open else shapes)
-        return Model(source, zoo.build(source, shape, outputs or 10, loss or "softmax"))
+        shape, declared = _zoo_input(source, _channels_first(shapes) if is_open else shapes)
+        graph = zoo.build(source, shape, outputs or 10, loss or "softmax", each_step)
+        return Model(source, graph, declared_input=declared)
     if script := _script(source):
         found = scripts.look_up(*script)
         with scripts.errors_of(script[0]):
@@ -94,14 +96,20 @@ def _takes_any_channels(module: Any) -> bool:
     return any(map(sys.modules["torch"].nn.parameter.is_lazy, module.parameters()))
 
 
-def _zoo_input(name: str, shapes: list[Sample]) -> Shape | None:
-    """A network with convolutions prefers an image."""
+def _zoo_input(name: str, shapes: list[Sample]) -> tuple[Shape | None, layout.DeclaredInput | None]:
+    """The input's shape; and for a series, that its samples are by step and feature."""
     if not shapes:
-        return None
-    images = [shape for shape in shapes if len(shape) == 3 and name != "mlp"]
+        return None, None
+    prefers = zoo.ZOO[name].prefers
+    series = [shape for shape in shapes if len(shape) == 2]
+    if prefers == "series" and series and len(shapes[0]) > 1:
+        steps, features = series[0]
+        by_step = layout.Layout(series[0], channels_last=True)
+        return (features, 1, steps), layout.DeclaredInput(by_step)
+    images = [shape for shape in shapes if len(shape) == 3 and prefers == "image"]
     shape = (images or shapes)[0]
     channels, rows, columns = (1, *shape) if len(shape) == 2 else (*shape, 1, 1)[:3]
-    return channels, rows, columns
+    return (channels, rows, columns), None
 
 
 def _script(source: Any) -> tuple[Path, str] | None:
