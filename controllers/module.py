@@ -45,13 +45,20 @@ class ModuleController:
             self._reconfigurations += 1
 
     def run(
-        self, arguments: Mapping[str, Arguments], samples: int, at_barrier: Host | None = None
+        self,
+        arguments: Mapping[str, Arguments],
+        samples: int,
+        at_barrier: Host | None = None,
+        segments: range | None = None,
     ) -> Outcome:
-        """Run the loaded program once, with a round trip at each barrier and at no other place."""
-        outcome = self.run_segment(0, arguments, samples)
-        for index, before in enumerate(self.segments[:-1], 1):
-            if at_barrier:
-                arguments = at_barrier(before[-1].specs[-1].name)
+        """Run the loaded program once, with a round trip at each barrier and at no other place.
+
+        `segments` runs only those. It starts at 0, or where the last run stopped.
+        """
+        outcome = Outcome()
+        for index in range(len(self.segments)) if segments is None else segments:
+            if index and at_barrier:
+                arguments = at_barrier(self.segments[index - 1][-1].specs[-1].name)
             outcome.extend(self.run_segment(index, arguments, samples))
         return outcome
 

@@ -1,8 +1,10 @@
 """The runtime controller: gives each module its weights and shifts, and collects what returns."""
 
+import math
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -10,10 +12,12 @@ import numpy as np
 from ftrain.backends.base import Group, Outcome
 from ftrain.controllers.data import Minibatch
 from ftrain.controllers.module import ModuleController
-from ftrain.errors import FtrainError
+from ftrain.errors import DivergedError, FtrainError
+from ftrain.ir.fusion import Module
 from ftrain.ir.losses import Loss
 from ftrain.ir.lowering import Lowered
-from ftrain.ir.specs import Arguments, Array, Conv
+from ftrain.ir.specs import Arguments, Array, Conv, Spec
+from ftrain.numbers import peak
 from ftrain.quant.exponents import FloatScaler, History, Scaler, Scaling
 from ftrain.quant.master_weights import MasterWeights
 from ftrain.quant.optimisers import Gradient
@@ -27,6 +31,18 @@ class Pass(NamedTuple):
     outcome: Outcome
     samples: int
     ranges: dict[str, int]  # as observed; record them once the step counts
+    batch: Minibatch
+    given: Mapping[str, int]  # the exponents of the host's tensors
+    unit: float = 1.0  # what the gradient of a loss on the host was divided by
+
+
+class _Part(NamedTuple):
+    """The whole program, or what comes before or after a loss on the host."""
+
+    segments: range
+    modules: list[Module]
+    specs: list[Spec]
+    ranged: frozenset[str]  # the names of the ranges that its specs run at
 
 
 @dataclass
@@ -59,52 +75,64 @@ class RuntimeController:
         scaler = Scaler if lowered.program.words else FloatScaler
         self._scaler = scaler(lowered, self.parameters, self._backend.write)
         self.counters = counters or Counters()
+        words = lowered.program.words
+        self._spare = words.spare_bits if words else 0
+        self._gradient_exponent = 1 - words.bits if words else 0
+        self._settles = bool(words) and not isinstance(self._backend, Group)
+        self._norm_barriers = lowered.program.barriers - {lowered.output.name}
+        self._held: Pass | None = None  # the forward pass that the device can go on from
+        count = len(modules.segments)
+        self._whole = self._part(range(count))
+        if lowered.output_gradient:
+            ends = [segment[-1].specs[-1].name for segment in modules.segments]
+            cut = ends.index(lowered.output.name) + 1
+            self._forward, self._backward = self._part(range(cut)), self._part(range(cut, count))
 
     def run_exactly(self, batch: Minibatch, history: History, spare: int | None = None) -> Pass:
         """Replay until nothing overflows; with no history, until all have `spare` bits spare."""
-        given = batch.place(self._backend, self.lowered)
-        tight, words = not history.ranges, self.lowered.program.words
-        spare = (words.spare_bits if words else 0) if spare is None else spare
-        predicted = (
-            self._first_ranges(given, batch.samples, spare) if tight else history.predict(words)
-        )
-        while True:
-            attempt = self._attempt(given, predicted, batch.samples)
-            corrections = self._scaler.corrections(attempt.scaling, attempt.ranges, tight, spare)
-            if not _corrected(predicted, corrections):
-                break
-            self.counters.replays += not tight
-        if attempt.outcome.cycles:
-            self.counters.cycles.update(attempt.outcome.cycles)
-        return attempt
-
-    def _first_ranges(self, given: Mapping[str, int], samples: int, spare: int) -> dict[str, int]:
-        """Settle one module after another, so that depth costs no replays of the whole."""
-        scaling, scaler, barriers = (
-            Scaling(dict(given), {}),
-            self._scaler,
-            self.lowered.program.barriers,
-        )
-        if isinstance(self._backend, Group) or not self.lowered.program.words:
-            return {}
-        for module in self._modules.modules:
-            while True:
-                scaler.advance(scaling, module.specs)
-                reports = self._modules.run_alone(module, scaling.arguments, samples).reports
-                seen = scaler.observed_ranges(scaling, reports, self._backend.read)
-                corrections = scaler.corrections(scaling, seen, True, spare, module.specs)
-                if not _corrected(scaling.ranges, corrections):
-                    break
-            scaling.ranges.update(
-                (name, seen[name] + spare) for name in reports.keys() & seen.keys()
-            )
-            if (last := module.specs[-1].name) in barriers:
-                self.parameters.at_barrier(last, self._read_sums, scaling.exponents, samples)
-        return scaling.ranges
+        return self._counted(self._run_from_start(batch, history, self._whole, spare))
 
     def run_saturating(self, batch: Minibatch, ranges: Mapping[str, int]) -> Pass:
         """Run once at stored exponents, so that no sample's result depends on another's."""
-        return self._attempt(batch.place(self._backend, self.lowered), ranges, batch.samples)
+        return self._attempt(batch, self._place(batch), ranges, self._whole.segments)
+
+    def forward(self, batch: Minibatch, history: History) -> Pass:
+        """As `run_exactly`, up to the outputs of a program whose loss is on the host."""
+        self._held = self._run_from_start(batch, history, self._forward)
+        return self._held
+
+    def backward(self, done: Pass, dy: np.ndarray, history: History) -> Pass:
+        """Finish the pass that `forward` returned, given the loss's gradient at its outputs.
+
+        Other passes may have run since, but the weights must be as they were. The pass is linear
+        in `dy`, which is scaled to lie below 1, so the ranges do not depend on the loss's scale.
+        """
+        words, part, batch = self.lowered.program.words, self._backward, done.batch
+        if not math.isfinite(largest := peak(dy)):
+            raise DivergedError(f"the loss's gradient reached {largest}")
+        rounded = Minibatch.of(dy, words)
+        unit = 2.0 ** (rounded.exponent - self._gradient_exponent)
+        tight = part.ranged.isdisjoint(history.ranges)
+        predicted = {n: r for n, r in done.scaling.ranges.items() if n not in part.ranged}
+        predicted.update((n, r) for n, r in history.predict(words).items() if n in part.ranged)
+        if self._held is not done:
+            self._place(batch)
+        if tight and self._settles:
+            if self._held is not done:
+                self._attempt(batch, done.given, predicted, self._forward.segments)
+            self._write_gradient(rounded.words)
+            start = Scaling(dict(done.scaling.exponents), predicted)
+            predicted = self._first_ranges(start, part, batch.samples, self._spare)
+
+        def attempt() -> Pass:
+            if self._held is done:
+                return self._attempt(
+                    batch, done.given, predicted, part.segments, rounded.words, done.outcome
+                )
+            return self._attempt(batch, done.given, predicted, self._whole.segments, rounded.words)
+
+        finished = self._replayed(attempt, predicted, part, tight, self._spare)
+        return self._counted(finished._replace(unit=unit))
 
     def outputs(self, done: Pass) -> np.ndarray:
         """The model's outputs in float64, a row for each sample."""
@@ -124,25 +152,115 @@ class RuntimeController:
             if name in done.ranges.keys() & predicted
         )
 
-    def gradients(self, done: Pass, loss: Loss) -> dict[str, Gradient]:
-        """The gradient of the minibatch's mean loss, for each trained parameter."""
-        factor = loss.gradient_factor(self.lowered.output.size) / done.samples
+    def gradients(self, done: Pass, loss: Loss | None = None) -> dict[str, Gradient]:
+        """For each trained parameter: of the minibatch's mean `loss`, or else of the host's."""
+        factor = loss.gradient_factor(self.lowered.output.size) / done.samples if loss else 1
         return self.parameters.gradients(
-            self._backend.read, done.scaling.exponents, factor, done.samples
+            self._backend.read, done.scaling.exponents, factor * done.unit, done.samples
         )
 
-    def _attempt(self, given: Mapping[str, int], ranges: Mapping[str, int], samples: int) -> Pass:
-        scaling = self._scaler.scale(given, ranges)
+    def input_gradient(self, done: Pass) -> Gradient:
+        """That of the host's loss, by the values that the minibatch's words stand for."""
+        tensor = self.lowered.input_gradient
+        assert tensor
+        words = self._backend.read(tensor).reshape(-1, *self.lowered.input.shape)
+        return Gradient(words, math.ldexp(done.unit, done.scaling.exponents[tensor.name]))
+
+    def _part(self, segments: range) -> _Part:
+        modules = [module for n in segments for module in self._modules.segments[n]]
+        specs = [spec for module in modules for spec in module.specs]
+        return _Part(segments, modules, specs, self._scaler.ranged(specs))
+
+    def _place(self, batch: Minibatch) -> dict[str, int]:
+        self._held = None
+        given = batch.place(self._backend, self.lowered)
+        if gradient := self.lowered.output_gradient:
+            given[gradient.name] = self._gradient_exponent
+        return given
+
+    def _write_gradient(self, dy: np.ndarray) -> None:
+        tensor = self.lowered.output_gradient
+        assert tensor
+        self._backend.write(tensor, dy.reshape(-1, *tensor.shape))
+
+    def _run_from_start(
+        self, batch: Minibatch, history: History, part: _Part, spare: int | None = None
+    ) -> Pass:
+        given, tight = self._place(batch), not history.ranges
+        spare = self._spare if spare is None else spare
+        predicted = history.predict(self.lowered.program.words)
+        if tight and self._settles:
+            predicted = self._first_ranges(Scaling(dict(given), {}), part, batch.samples, spare)
+        attempt = partial(self._attempt, batch, given, predicted, part.segments)
+        return self._replayed(attempt, predicted, part, tight, spare)
+
+    def _replayed(
+        self,
+        attempt: Callable[[], Pass],
+        predicted: dict[str, int],
+        part: _Part,
+        tight: bool,
+        spare: int,
+    ) -> Pass:
+        """Correct `predicted`, which `attempt` runs at, until the part's ranges stand."""
+        while True:
+            done = attempt()
+            wanted = self._scaler.corrections(done.scaling, done.ranges, tight, spare, part.specs)
+            if not _corrected(predicted, wanted):
+                return done
+            self.counters.replays += not tight
+
+    def _counted(self, done: Pass) -> Pass:
+        if done.outcome.cycles:
+            self.counters.cycles.update(done.outcome.cycles)
+        return done
+
+    def _first_ranges(
+        self, scaling: Scaling, part: _Part, samples: int, spare: int
+    ) -> dict[str, int]:
+        """Settle one module after another, so that depth costs no replays of the whole."""
+        scaler, self._held = self._scaler, None
+        self.parameters.refresh()
+        for module in part.modules:
+            while True:
+                scaler.advance(scaling, module.specs)
+                reports = self._modules.run_alone(module, scaling.arguments, samples).reports
+                seen = scaler.observed_ranges(scaling, reports, self._backend.read, module.specs)
+                corrections = scaler.corrections(scaling, seen, True, spare, module.specs)
+                if not _corrected(scaling.ranges, corrections):
+                    break
+            scaling.ranges.update((name, seen[name] + spare) for name in reports if name in seen)
+            if (last := module.specs[-1].name) in self._norm_barriers:
+                self.parameters.at_barrier(last, self._read_sums, scaling.exponents, samples)
+        return scaling.ranges
+
+    def _attempt(
+        self,
+        batch: Minibatch,
+        given: Mapping[str, int],
+        ranges: Mapping[str, int],
+        segments: range,
+        dy: np.ndarray | None = None,
+        earlier: Outcome | None = None,
+    ) -> Pass:
+        """Run the segments once. `earlier` is the outcome of those before them."""
+        scaling, samples, self._held = self._scaler.scale(given, ranges), batch.samples, None
 
         def at_barrier(name: str) -> Mapping[str, Arguments]:
             nonlocal scaling
-            spec = self.parameters.at_barrier(name, self._read_sums, scaling.exponents, samples)
-            scaling = self._scaler.rescale(spec)
+            if name in self._norm_barriers:
+                spec = self.parameters.at_barrier(name, self._read_sums, scaling.exponents, samples)
+                scaling = self._scaler.rescale(spec)
+            else:
+                assert dy is not None
+                self._write_gradient(dy)
             return scaling.arguments
 
-        outcome = self._modules.run(scaling.arguments, samples, at_barrier)
+        outcome = Outcome()
+        outcome.extend(earlier or Outcome())
+        outcome.extend(self._modules.run(scaling.arguments, samples, at_barrier, segments))
         observed = self._scaler.observed_ranges(scaling, outcome.reports, self._backend.read)
-        return Pass(scaling, outcome, samples, observed)
+        return Pass(scaling, outcome, samples, observed, batch, given)
 
     def _read_sums(self, sums: Array) -> np.ndarray:
         return self._backend.read(sums).astype(np.float64).ravel()

@@ -77,13 +77,13 @@ class Group(Backend):
     """Several devices that act as one. It configures itself, and its modules are the segments."""
 
     def run(self, module: Module, arguments: Mapping[str, Arguments], samples: int) -> None:
-        self._segment = self._segments.index(module)
+        self._segment = self._segments[module]
         self._arguments, self._samples = arguments, samples
 
     def _segments_of(self, program: Program, hidden: Iterable[str]) -> list[Module]:
         hidden = frozenset(hidden)
-        self._segments = [Module(specs, hidden) for specs in program.segments()]
-        return self._segments
+        self._segments = {Module(specs, hidden): n for n, specs in enumerate(program.segments())}
+        return list(self._segments)
 
     @property
     @abstractmethod

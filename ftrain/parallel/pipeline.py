@@ -54,13 +54,15 @@ class Pipeline(Devices):
             self._devices[device].load(own)
         self._modules = [self._modules_of(piece) for piece in self._pieces]
         self._wanted = program.results
-        self._given: dict[Handle, np.ndarray] = {}
+        self._given: dict[str, tuple[Handle, np.ndarray]] = {}
+        # The first segment that takes each tensor: the host may write it until then.
+        self._due = {name: p.segment for p in reversed(self._pieces) for name in p.receives}
         hidden = program.handles.keys() - {handle.name for handle in program.results}
         return self._segments_of(program, hidden)
 
     def write(self, handle: Handle, values: np.ndarray) -> None:
         if not isinstance(handle, Array):
-            self._given[handle] = values.copy()
+            self._given[handle.name] = (handle, values.copy())
             return
         for device, own in self._programs.items():
             if handle.name in own.handles:
@@ -70,6 +72,7 @@ class Pipeline(Devices):
         """The pipeline fills and drains within this call, so it is empty at every barrier."""
         if self._segment == 0:
             self._start()
+        self._send_given()
         exchange = self._exchange
         self._running = [n for n, p in enumerate(self._pieces) if p.segment == self._segment]
         self._outcomes: dict[int, list[Outcome]] = {number: [] for number in self._running}
@@ -91,11 +94,14 @@ class Pipeline(Devices):
     def _start(self) -> None:
         self._exchange = Exchange(self._pieces, self._wanted)
         self._results: dict[str, np.ndarray] = {}
-        parts = list(ordered_batches(self._samples, self._microbatch))
-        self._sizes = [len(range(self._samples)[part]) for part in parts]
-        for handle, values in self._given.items():
-            for microbatch, part in enumerate(parts):
-                self._exchange.send(handle, microbatch, values[: self._samples][part])
+        self._parts = list(ordered_batches(self._samples, self._microbatch))
+        self._sizes = [len(range(self._samples)[part]) for part in self._parts]
+
+    def _send_given(self) -> None:
+        for name, (handle, values) in self._given.items():
+            if self._due.get(name) == self._segment:
+                for microbatch, part in enumerate(self._parts):
+                    self._exchange.send(handle, microbatch, values[: self._samples][part])
 
     def read(self, handle: Handle) -> np.ndarray:
         values = self._results[handle.name]

@@ -1,8 +1,8 @@
 """Every tensor's exponent: predicted before a step, and checked against the reports after it."""
 
+import heapq
 import math
-import statistics
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -47,7 +47,7 @@ class History:
     def predict(self, words: Format | None) -> dict[str, int]:
         """For the next training step."""
         if words and words.is_narrow:
-            return {name: statistics.median_high(ranges) for name, ranges in self.ranges.items()}
+            return {name: sorted(seen)[len(seen) // 2] for name, seen in self.ranges.items()}
         return self.largest(words.spare_bits if words else 0)
 
 
@@ -74,6 +74,15 @@ class Scaler:
         self._safe_shifts: dict[str, int] = {}
         self._weighted = [spec for spec in program.specs if isinstance(spec, Weighted)]
         self._premises: tuple[Mapping[str, Any], ...] = ()
+        self._places = {spec.name: index for index, spec in enumerate(program.specs)}
+        # The places of the specs that depend on each operand's exponent, and on each range.
+        self._by_operand: dict[str, list[int]] = defaultdict(list)
+        self._by_range: dict[str, list[int]] = defaultdict(list)
+        for index, spec in enumerate(program.specs):
+            for handle in spec.inputs:
+                self._by_operand[handle.name].append(index)
+            for name in (spec.name, *self._table_range(spec)):
+                self._by_range[name].append(index)
         if program.words:
             self.words = program.words
             for spec in program.specs:
@@ -81,13 +90,23 @@ class Scaler:
                     spare = spec.bound(self.words).bit_length() - (self.words.bits - 1)
                     self._safe_shifts[spec.name] = max(spare, 0)
 
+    def ranged(self, some: Sequence[specs.Spec]) -> frozenset[str]:
+        """The names of the ranges that these specs run at."""
+        own = (spec.name for spec in some if spec.observed)
+        return frozenset((*own, *(name for spec in some for name in self._table_range(spec))))
+
     def scale(self, given: Mapping[str, int], ranges: Mapping[str, int]) -> Scaling:
         """`given` has the exponents of the host's tensors, `ranges` the predictions so far."""
         self._parameters.refresh()
         premises = (given, ranges, *self._parameters.ranges)
-        if premises != self._premises:  # they seldom change from one step to the next
+        if premises != self._premises:  # few change from one step to the next
+            known, self._premises = self._premises, ()  # in case an error leaves it half done
+            if known:
+                self._scaling = self._revised(given, ranges, self._affected(known, premises))
+            else:
+                start = Scaling(dict(given), dict(ranges))
+                self._scaling = self._work_out(start, self._program.specs)
             self._premises = tuple(map(dict, premises))
-            self._scaling = self._work_out(Scaling(dict(given), dict(ranges)), self._program.specs)
         for spec in self._weighted:
             self._write_parameters(spec, self._scaling.exponents)
         return self._scaling
@@ -95,21 +114,55 @@ class Scaler:
     def rescale(self, spec: Weighted) -> Scaling:
         """Write the new factors that a barrier gave `spec`. Only later exponents can change."""
         exponents = self._scaling.exponents
-        if self._weight_exponent(spec, exponents) == exponents[spec.weight.name]:
-            self._write_parameters(spec, exponents)
-            return self._scaling
-        given, ranges, *_ = self._premises
-        self._premises = ()
-        return self.scale(given, ranges)
+        places = {self._places[spec.name]}
+        if self._weight_exponent(spec, exponents) != exponents[spec.weight.name]:
+            known, self._premises = self._premises, ()
+            self._scaling = self._revised(known[0], known[1], places)
+            self._premises = known
+        for index in places:
+            if isinstance(later := self._program.specs[index], Weighted):
+                self._write_parameters(later, self._scaling.exponents)
+        return self._scaling
 
     def advance(self, scaling: Scaling, some: Sequence[specs.Spec]) -> None:
         """Bring `scaling` up to date for these specs alone, and write what they read."""
-        self._parameters.refresh()
         self._premises = ()
         self._work_out(scaling, some)
         for spec in some:
             if isinstance(spec, Weighted):
                 self._write_parameters(spec, scaling.exponents)
+
+    def _affected(
+        self, known: Sequence[Mapping[str, Any]], premises: Sequence[Mapping[str, Any]]
+    ) -> set[int]:
+        """The places of the specs that depend directly on a premise that has changed."""
+        places: set[int] = set()
+        for number, (old, new) in enumerate(zip(known, premises, strict=True)):
+            dependants = self._by_range if number == 1 else self._by_operand
+            for name, _ in old.items() ^ new.items() if old != new else ():
+                places.update(dependants.get(name, ()))
+        return places
+
+    def _revised(
+        self, given: Mapping[str, int], ranges: Mapping[str, int], places: set[int]
+    ) -> Scaling:
+        """The last scaling, with the specs at `places` worked out anew, and all that they move.
+
+        Those are added to `places`. Most changes end at the next spec that rounds.
+        """
+        last, waiting = self._scaling, sorted(places)
+        scaling = Scaling({**last.exponents, **given}, dict(ranges), dict(last.arguments))
+        while waiting:
+            index = heapq.heappop(waiting)
+            spec = self._program.specs[index]
+            self._work_out(scaling, (spec,))
+            for handle in (*spec.outputs, *([spec.weight] if isinstance(spec, Weighted) else ())):
+                if scaling.exponents.get(handle.name) != last.exponents.get(handle.name):
+                    for reader in self._by_operand.get(handle.name, ()):
+                        if reader > index and reader not in places:
+                            places.add(reader)
+                            heapq.heappush(waiting, reader)
+        return scaling
 
     def _work_out(self, scaling: Scaling, some: Sequence[specs.Spec]) -> Scaling:
         exponents, ranges = scaling.exponents, scaling.ranges
@@ -123,23 +176,24 @@ class Scaler:
         return scaling
 
     def observed_ranges(
-        self, scaling: Scaling, reports: Mapping[str, Report], read: Callable[[Tensor], np.ndarray]
+        self,
+        scaling: Scaling,
+        reports: Mapping[str, Report],
+        read: Callable[[Tensor], np.ndarray],
+        some: Sequence[specs.Spec] | None = None,
     ) -> dict[str, int]:
-        """An all-zero tensor says nothing about its range, and is left out."""
+        """After `some` specs have run, or all. An all-zero tensor has no range, and is left out."""
         exponents, arguments = scaling.exponents, scaling.arguments
         ranges = {
             name: exponents[name] - arguments[name].shift + report.magnitude
             for name, report in reports.items()
             if report.magnitude
         }
-        ranges.update(
-            (n, min(ranges[n], range_exponent))
-            for n, range_exponent in self._ceilings.items()
-            if n in ranges
-        )
-        for layer, (x, function) in self._steep.items():
-            if x.name not in exponents:
-                continue  # the first step has not come so far yet
+        for name in ranges.keys() & self._ceilings.keys():
+            ranges[name] = min(ranges[name], self._ceilings[name])
+        steep = {owner(s.name) for s in some if self._table_range(s)} if some else self._steep
+        for layer in steep:
+            x, function = self._steep[layer]
             sizes = tables.magnitudes(function, exponents[x.name], self.words)
             peaks = sizes[:, read(x).ravel().astype(np.int64) + self.words.limit].max(axis=1)
             for key, peak in zip(_table_ranges(layer), peaks.tolist(), strict=True):
