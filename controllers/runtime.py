@@ -112,7 +112,7 @@ class RuntimeController:
             raise DivergedError(f"the loss's gradient reached {largest}")
         rounded = Minibatch.of(dy, words)
         unit = 2.0 ** (rounded.exponent - self._gradient_exponent)
-        tight = part.ranged.isdisjoint(history.ranges)
+        tight = not any(spec.name in history.ranges for spec in part.specs)
         predicted = {n: r for n, r in done.scaling.ranges.items() if n not in part.ranged}
         predicted.update((n, r) for n, r in history.predict(words).items() if n in part.ranged)
         if self._held is not done:
