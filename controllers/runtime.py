@@ -114,7 +114,7 @@ class RuntimeController:
         unit = 2.0 ** (rounded.exponent - self._gradient_exponent)
         tight = not any(spec.name in history.ranges for spec in part.specs)
         predicted = {n: r for n, r in done.scaling.ranges.items() if n not in part.ranged}
-        predicted.update((n, r) for n, r in history.predict(words).items() if n in part.ranged)
+        predicted.update((n, r) for n, r in self._predicted(history).items() if n in part.ranged)
         if self._held is not done:
             self._place(batch)
         if tight and self._settles:
@@ -188,7 +188,7 @@ class RuntimeController:
     ) -> Pass:
         given, tight = self._place(batch), not history.ranges
         spare = self._spare if spare is None else spare
-        predicted = history.predict(self.lowered.program.words)
+        predicted = self._predicted(history)
         if tight and self._settles:
             predicted = self._first_ranges(Scaling(dict(given), {}), part, batch.samples, spare)
         attempt = partial(self._attempt, batch, given, predicted, part.segments)
@@ -206,9 +206,19 @@ class RuntimeController:
         while True:
             done = attempt()
             wanted = self._scaler.corrections(done.scaling, done.ranges, tight, spare, part.specs)
+            if wanted and not tight:
+                wanted = self.lowered.with_ties(wanted)
             if not _corrected(predicted, wanted):
-                return done
+                break
             self.counters.replays += not tight
+        if self.lowered.program.training:
+            for names in self.lowered.tied:  # one range stands for all time steps
+                if seen := [done.ranges.pop(name) for name in names if name in done.ranges]:
+                    done.ranges[names[0]] = max(seen)
+        return done
+
+    def _predicted(self, history: History) -> dict[str, int]:
+        return self.lowered.with_ties(history.predict(self.lowered.program.words))
 
     def _counted(self, done: Pass) -> Pass:
         if done.outcome.cycles:

@@ -267,6 +267,7 @@ class Scaler:
         range_exponent = min(range_exponent, self._ceilings.get(spec.name, range_exponent))
         if range_exponent > _LARGEST_RANGE:
             raise DivergedError(f"{spec.name} reached 2**{range_exponent}")
+        range_exponent = max(range_exponent, -_LARGEST_RANGE)  # of a gradient that vanishes
         return min(max(range_exponent - (self.words.bits - 1) - sum_exponent, 0), safe)
 
     def _unrounded(
