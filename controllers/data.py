@@ -10,6 +10,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from ftrain.backends.base import Backend
+from ftrain.datasets import lazy
+from ftrain.datasets.lazy import Samples
 from ftrain.ir import ops
 from ftrain.ir.graph import INPUT
 from ftrain.ir.lowering import Lowered
@@ -116,20 +118,18 @@ class DataController:
             words[part] = self._words.quantise(self.values(x[part]), exponent)
         return Minibatch(words, exponent, targets)
 
-    def peaks(self, x: np.ndarray) -> Iterator[np.ndarray]:
+    def peaks(self, x: Samples) -> Iterator[np.ndarray]:
         """The largest magnitude in each channel of each sample, for a few samples at a time."""
-        for part in _cached_parts(x):
-            flat = x[part].reshape(*x[part].shape[:2], -1)
-            extremes = np.stack([flat.min(axis=2), flat.max(axis=2)], axis=2)
+        for extremes in lazy.extremes(x):
             yield np.abs(self.values(extremes[..., None])).max(axis=(2, 3))
 
-    def saturations(self, x: np.ndarray) -> int:
+    def saturations(self, x: Samples) -> int:
         """How many of the values in `x` are clipped on their way in."""
         count, reach = self._preprocess.clipped(x), 2.0**self.range_exponent
-        if self._words:
-            for part, peaks in zip(_cached_parts(x), self.peaks(x), strict=True):
-                beyond = x[part][peaks.max(axis=1) >= reach]
-                count += int(np.count_nonzero(np.abs(self.values(beyond)) >= reach))
+        if self._words and len(x):
+            beyond = np.concatenate([peaks.max(axis=1) >= reach for peaks in self.peaks(x)])
+            for some in lazy.pieces(lazy.take(x, beyond)):
+                count += int(np.count_nonzero(np.abs(self.values(some)) >= reach))
         return count
 
 

@@ -22,7 +22,7 @@ HISTORY_STEPS = 16
 _LARGEST_RANGE = 100
 _NONE = -math.inf
 
-Weighted = specs.Conv | specs.BatchNormGradient
+Weighted = specs.Conv | specs.BatchNormGradient | specs.TransposedConv
 Writer = Callable[[Array, np.ndarray], None]
 
 
