@@ -28,8 +28,10 @@ def find(cells: Cells, reading: Reading, unlabelled: Cells | None = None) -> lis
         if reading.columns
         else ()
     )
-    if places := [place for column, place in stored if column.role == "label"]:
-        if None in places:
+    places = [place for column, place in stored if column.role == "label"]
+    needs_none = reading.label_kind == "none"
+    if places or (reading.columns and needs_none):
+        if None in places and not needs_none:
             raise FtrainError("it lacks the model's label column")
         return [place for place in places if place is not None]
     if unlabelled and any(unlabelled.names):
@@ -43,7 +45,20 @@ def find(cells: Cells, reading: Reading, unlabelled: Cells | None = None) -> lis
     if 1 < len(several) < len(folded) and several == list(range(several[0], len(folded))):
         if len({tuple(names.words(folded[index])[:1]) for index in several}) == 1:
             return several
+    if needs_none:
+        return _beside_the_features(cells, reading.features)
     return [_likeliest(cells, reading.label_kind)]
+
+
+def _beside_the_features(cells: Cells, features: int) -> list[int]:
+    """An autoencoder learns every column, except one that plainly holds each row's class."""
+    last = len(cells.names) - 1
+    if features == last + 1:
+        return []
+    named = [i for i in range(last + 1) if _names_classes(cells, i) and _holds_classes(cells, i)]
+    is_feature = bool(_FEATURE_WORDS & set(names.words(cells.names[last])))
+    is_label = _holds_classes(cells, last) and (features == last or not is_feature)
+    return named[-1:] or [last] * is_label
 
 
 def _named(cells: Cells, folded: list[str], wanted: str) -> list[int]:
@@ -126,6 +141,8 @@ def _names_classes(cells: Cells, index: int) -> bool:
 def read(tables: list[tuple[Cells, list[int]]], kind: str, are_pixels: bool) -> Labels:
     """The labels of each table in turn, from the columns at these places."""
     cells, places = tables[0]
+    if not places:
+        return Labels(np.zeros((sum(len(table.lines) for table, _ in tables), 0), np.float32))
     titles = tuple(cells.names[place] for place in places)
     titles = titles if all(titles) else ()
     if len(places) > 1:

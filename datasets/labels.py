@@ -58,16 +58,29 @@ def are_quantities(values: np.ndarray, kind: str, likely_classes: bool) -> bool:
     return 10 * int((counts <= 2).sum()) >= len(distinct) or counts[-1] * 10 < counts.max()
 
 
-def of_array(y: np.ndarray, counts: dict[str, int], kind: str, names: tuple[str, ...]) -> Labels:
+def of_array(
+    y: np.ndarray,
+    counts: dict[str, int],
+    kind: str,
+    names: tuple[str, ...],
+    ignored: int | None = None,
+) -> Labels:
     """From the labels of each part in turn, as an array with a row for each sample."""
-    training = counts["train"]
+    # An autoencoder needs no classes, and its test may hold anomalies that training lacks.
+    training = len(y) if kind == "none" else counts["train"]
+    if not y.shape[1]:
+        return Labels(y.astype(np.float32))
     if y.dtype.kind in "buif":
         if y.shape[1] > 1:
             return of_rows(y, names, kind)
-        if are_quantities(y[:, 0], kind, likely_classes=True):
+        counted = y[:, 0] != ignored
+        if not counted[:training].any():
+            raise FtrainError(f"--ignore-class {ignored} leaves nothing to train on")
+        if are_quantities(y[counted, 0], kind, likely_classes=True):
             return Labels(y.astype(np.float32), (), names)
         values = y[:, 0].astype(np.int64)
-        known = _class_numbers(values[:training])
+        known = np.union1d(_class_numbers(values[:training][counted[:training]]), values[~counted])
+        known = np.union1d(known, values) if kind == "none" else known
     elif y.shape[1] == 1:
         values = y[:, 0].astype(str)
         known = np.unique(values[:training])
@@ -104,6 +117,14 @@ def as_classes(dataset: Dataset, count: int) -> Dataset:
         return dataset
     numbered = dataset.with_labels(lambda y: y[:, 0].astype(np.int64))
     return dataclasses.replace(numbered, classes=tuple(map(str, range(count))), targets=())
+
+
+def class_place(classes: tuple[str, ...], label: int | None) -> int | None:
+    """Where the class with this number is: by name, or by place if the names are no numbers."""
+    if label is None or str(label) in classes:
+        return None if label is None else classes.index(str(label))
+    has_numbers = any(name.removeprefix("-").isdecimal() for name in classes)
+    return label if 0 <= label < len(classes) and not has_numbers else None
 
 
 def spelt(part: str) -> str:

@@ -13,8 +13,8 @@ from ftrain.controllers.module import ModuleController
 from ftrain.errors import FtrainError
 from ftrain.inference.forward import Inference
 from ftrain.inference.scoring import Evaluation, score
-from ftrain.ir.losses import LOSSES
-from ftrain.loading import holdout, pairing, run_data
+from ftrain.ir.losses import LOSSES, HostCrossEntropy
+from ftrain.loading import holdout, pairing, reconstruction, run_data
 from ftrain.loading.pairing import open_source, read_labelled, read_unlabelled
 from ftrain.models.model import Model
 from ftrain.numbers import word_format
@@ -33,28 +33,46 @@ class Predictions:
     inputs: list[str]  # a name for each sample
     # Of the last layer, in the model's own shape: what the hardware computes, in the labels' unit.
     outputs: np.ndarray
-    scores: np.ndarray | None  # for each class: probabilities, unless the loss is squared error
+    # By sample, class and any positions: probabilities, unless the loss is squared error.
+    scores: np.ndarray | None
     classes: tuple[str, ...]
     saturations: int
     multi_label: bool = False  # any number of `classes` may apply to a sample
     is_guess: bool = False  # the model does not say that its outputs are classes
+    errors: np.ndarray | None = None  # of an autoencoder: each sample's loss
+
+    @property
+    def class_maps(self) -> np.ndarray | None:
+        """The place in `classes` of the likeliest class at each pixel or time step."""
+        return None if self.scores is None or self.scores.ndim < 3 else self.scores.argmax(axis=1)
 
     @property
     def labels(self) -> list[Any]:
-        """Each sample's likeliest class, or the list of its labels; empty for quantities."""
+        """Each sample's likeliest class or classes, by name; empty for quantities."""
         if self.scores is None:
             return []
         if self.multi_label:
             return [[self.classes[n] for n in np.flatnonzero(row > 0.5)] for row in self.scores]
-        return [self.classes[n] for n in self.scores.argmax(axis=1)]
+        return np.array(self.classes, object)[self.scores.argmax(axis=1)].tolist()
 
 
-@takes_options("label", _OPTIONS)
+@takes_options("label ignore_class", _OPTIONS)
 def evaluate(model: Any, data: Any = None, **settings: Any) -> Evaluation:
     """Score the model on the test samples of `data`, by default the data that it was trained on.
 
     Data without a test set counts whole. Samples that the model was trained on are left out.
     """
+    with opened_for_test(model, data, settings) as (inference, test):
+        scored = score(inference, test.split)
+    seen = test.seen if inference.model.seen else None
+    return dataclasses.replace(scored, left_out=test.left_out, seen=seen)
+
+
+@contextmanager
+def opened_for_test(
+    model: Any, data: Any, settings: dict[str, Any]
+) -> Iterator[tuple[Inference, holdout.Test]]:
+    """The model on its backend, and the samples that `evaluate` scores."""
     source, recipe, hardware = open_source(model, settings)
     if data is None and isinstance(source, Run):
         data = run_data.own_data(source)
@@ -65,9 +83,7 @@ def evaluate(model: Any, data: Any = None, **settings: Any) -> Evaluation:
         raise FtrainError("the data has no test samples")
     pairing.check_width(trained, recipe, test.split.x)
     with _inference(trained, recipe, hardware) as inference:
-        scored = score(inference, test.split)
-    seen = test.seen if trained.seen else None
-    return dataclasses.replace(scored, left_out=test.left_out, seen=seen)
+        yield inference, test
 
 
 @takes_options(_OPTIONS)
@@ -77,23 +93,51 @@ def predict(model: Any, *inputs: Any, **settings: Any) -> Predictions:
     trained, names, x = read_unlabelled(source, inputs, recipe)
     pairing.check_width(trained, recipe, x)
     with _inference(trained, recipe, hardware) as inference:
-        outputs = trained.in_own_unit(inference.outputs(x))
-    loss, scores, classes = LOSSES[trained.graph.loss], None, trained.classes
-    if trained.multi_label:
-        scores, classes = loss.each(outputs), trained.target_names
-    elif classes or trained.graph.loss != "squared":
+        return predictions(inference, names, x)
+
+
+def predictions(inference: Inference, names: list[str], x: np.ndarray) -> Predictions:
+    """What the model says of these raw samples."""
+    model, raw = inference.model, inference.outputs(x)
+    outputs, errors = model.in_own_unit(raw), _errors(model, raw, x)
+    loss, scores, classes = LOSSES[model.graph.loss], None, model.classes
+    channels, rows, columns = model.graph.shapes[model.graph.output]
+    is_shaped_guess = not classes and rows * columns > 1 and len(model.output_shape) > 1
+    if model.multi_label:
+        scores, classes = loss.each(outputs), model.target_names
+    elif model.reconstructs or (model.graph.loss == "squared" and not classes):
+        scores = None
+    elif model.by_position or is_shaped_guess:
+        positions = (rows, columns) if rows > 1 else (columns,)
+        scores = HostCrossEntropy(channels).scores(outputs).reshape(len(x), -1, *positions)
+    else:
         scores = loss.scores(outputs)
     if scores is not None:
         classes = classes or tuple(map(str, range(scores.shape[1])))
     return Predictions(
         names,
-        outputs.reshape(len(outputs), *trained.output_shape),
+        model.as_declared(outputs),
         scores,
         classes,
         inference.saturations,
-        trained.multi_label,
-        trained.loss_is_open,
+        model.multi_label,
+        model.loss_is_open,
+        errors,
     )
+
+
+def _errors(model: Model, outputs: np.ndarray, x: np.ndarray) -> np.ndarray | None:
+    """Each sample's loss as an autoencoder, also for a model that only looks like one."""
+    if not reconstruction.may_reconstruct(model):
+        return None
+    loss = LOSSES[model.graph.loss]
+    if model.reconstructs:
+        return loss.values(outputs, model.targets(np.zeros(0), x))
+    ends_in_sigmoid = model.graph.loss == "sigmoid" and not model.loss_is_open
+    assert model.preprocess
+    given = model.unscaled(x) if ends_in_sigmoid else model.preprocess.apply(x)
+    answers = loss.each(outputs) if ends_in_sigmoid else outputs
+    return LOSSES["squared"].values(answers, model.as_outputs(given))
 
 
 @contextmanager

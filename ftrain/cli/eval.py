@@ -10,11 +10,13 @@ _MOST_CLASSES_SHOWN = 30
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_model(parser)
     add_data(parser, "a run's own data, or the shipped sample of MNIST")
-    add_options(parser, "data", "label mean std image_size batch_size loss")
+    add_options(parser, "data", "label mean std image_size batch_size loss ignore_class")
     add_options(parser, "hardware", "backend bits device target multipliers lanes strategy board")
 
 
 def run(arguments: argparse.Namespace) -> Result:
+    import numpy as np
+
     from ftrain.api.evaluate import evaluate
     from ftrain.inference import scoring
 
@@ -31,6 +33,7 @@ def run(arguments: argparse.Namespace) -> Result:
         "targets": score.targets,
         "confusion": confusion,
         "by_output": by_output,
+        "errors": None if score.errors is None else score.errors.tolist(),
         "basis": "measured",
     }
     figures = scoring.describe(score.figures)
@@ -44,8 +47,20 @@ def run(arguments: argparse.Namespace) -> Result:
         lines.append(f"{scoring.describe_missed(score.missed_class)}.")
     if score.saturations:
         lines.append(f"{score.saturations:,} values saturated.")
+    if score.errors is not None:
+        middle, high, highest = np.quantile(score.errors, (0.5, 0.99, 1))
+        lines.append(
+            f"A sample's error: median {middle:.4g}, 99th percentile {high:.4g}, "
+            f"largest {highest:.4g}."
+        )
     outputs = list(zip(*by_output.values(), strict=True))
-    if confusion and len(confusion) <= _MOST_CLASSES_SHOWN:
+    if score.mean_iou is not None:
+        rows = [
+            [name, values[0], *(f"{value:.2%}" for value in values[1:])]
+            for name, values in zip(score.classes, outputs, strict=True)
+        ]
+        lines += ["", table(["class", "positions", *[*by_output][1:]], rows)]
+    elif confusion and len(confusion) <= _MOST_CLASSES_SHOWN:
         rows = [[name, *counts] for name, counts in zip(score.classes, confusion, strict=True)]
         lines += ["", table(["true \\ predicted", *score.classes], rows)]
     elif not score.classes and 1 < len(outputs) <= _MOST_CLASSES_SHOWN:

@@ -1,4 +1,4 @@
-"""Draw the loss and accuracy curves of runs, or write a run's history as CSV."""
+"""Draw the curves of runs and a run's predictions, or write a run's history as CSV."""
 
 import argparse
 
@@ -8,16 +8,18 @@ from ftrain.errors import FtrainError
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("runs", nargs="+", metavar="RUN", help="run files to overlay")
+    text = "draw predictions for this data (default, for images and series: the run's own)"
+    parser.add_argument("--data", metavar="D", help=text)
     add_out(parser, "FILE", "a .png, .pdf or .svg; or a .csv", required=True)
 
 
 def run(arguments: argparse.Namespace) -> Result:
-    from ftrain.runs.plots import plot
+    from ftrain.api.plot import plot
     from ftrain.runs.run import Run
     from ftrain.utilities import files
 
     if not arguments.out.lower().endswith(".csv"):
-        plot(*arguments.runs, out=arguments.out, force=arguments.force)
+        plot(*arguments.runs, out=arguments.out, force=arguments.force, data=arguments.data)
     elif len(arguments.runs) > 1:
         raise FtrainError("a CSV file takes the history of one run")
     else:

@@ -1,11 +1,14 @@
-"""Show the class, labels or quantity for images, arrays or a table's rows."""
+"""Show the class, labels, class map, quantity or error for images, arrays or a table's rows."""
 
 import argparse
+from collections import Counter
 from typing import Any
 
 from ftrain.cli._shared import Result, add_model, add_options, given_options, table
 
 _MOST_OUTPUTS_SHOWN = 8
+_MOST_VALUES_SHOWN = 32
+_MOST_CLASSES_SHOWN = 4
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -25,7 +28,15 @@ def run(arguments: argparse.Namespace) -> Result:
         for name, outputs in zip(found.inputs, found.outputs.tolist(), strict=True)
     ]
     columns: dict[str, list[str]] = {"input": found.inputs}
-    if found.scores is not None and found.multi_label:
+    if found.errors is not None:
+        for sample, error in zip(samples, found.errors.tolist(), strict=True):
+            sample["error"] = error
+        columns["error"] = [f"{error:.6g}" for error in found.errors]
+    if (maps := found.class_maps) is not None:
+        for sample, class_map in zip(samples, maps.tolist(), strict=True):
+            sample["class_map"] = class_map
+        columns["classes"] = [_shares(class_map, found.classes) for class_map in maps]
+    elif found.scores is not None and found.multi_label:
         for sample, labels, scores in zip(samples, found.labels, found.scores, strict=True):
             probabilities = dict(zip(found.classes, scores.tolist(), strict=True))
             sample.update({"labels": labels, "probabilities": probabilities})
@@ -36,9 +47,18 @@ def run(arguments: argparse.Namespace) -> Result:
         columns["class"] = [sample["class"] for sample in samples]
         columns["probability"] = [f"{sample['probability']:.4f}" for sample in samples]
     rows = found.outputs.reshape(len(samples), -1)
-    if found.scores is None or (found.is_guess and rows.shape[1] <= _MOST_OUTPUTS_SHOWN):
+    if found.scores is None and rows.shape[1] > _MOST_VALUES_SHOWN:
+        columns["range"] = [f"{row.min():.6g} to {row.max():.6g}" for row in rows]
+    elif found.scores is None or (found.is_guess and rows.shape[1] <= _MOST_OUTPUTS_SHOWN):
         columns["value"] = [" ".join(f"{value:.6g}" for value in row) for row in rows]
     text = table(list(columns), list(zip(*columns.values(), strict=True)))
     if found.saturations:
         text += f"\n{found.saturations:,} values saturated."
-    return Result({"predictions": samples, "saturations": found.saturations}, text)
+    facts = {"predictions": samples, "classes": found.classes, "saturations": found.saturations}
+    return Result(facts, text)
+
+
+def _shares(class_map: Any, classes: tuple[str, ...]) -> str:
+    """The commonest classes in a map, with their shares of it."""
+    commonest = Counter(class_map.ravel().tolist()).most_common(_MOST_CLASSES_SHOWN)
+    return ", ".join(f"{classes[n]} ({count / class_map.size:.0%})" for n, count in commonest)

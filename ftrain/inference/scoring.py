@@ -6,13 +6,18 @@ from typing import Any
 
 import numpy as np
 
+from ftrain.controllers.data import ordered_batches
 from ftrain.datasets.dataset import Split
+from ftrain.errors import FtrainError
 from ftrain.inference.forward import Inference
-from ftrain.ir.losses import LOSSES
+from ftrain.ir.losses import IGNORED, LOSSES, HostCrossEntropy
+from ftrain.models.model import Model
 
-FIGURES = ("accuracy", "balanced_accuracy", "macro_f1", "rmse", "mae", "r2")
+FIGURES = ("accuracy", "balanced_accuracy", "macro_f1", "mean_iou", "rmse", "mae", "r2")
 _MOST_CLASSES_IN_CONFUSION = 2000
 _MOST_SCORES_KEPT = 1 << 23
+_VALUES_AT_ONCE = 1 << 18
+_MOST_FEATURES_APART = 64  # beyond this, the channels of an image or a copy share their figures
 # A class is pointed out if less than this share of it is found, and the accuracy hides that.
 _POOR_RECALL, _HIDDEN = 0.5, 0.1
 
@@ -24,7 +29,7 @@ class Evaluation:
     loss: float
     samples: int
     labels: np.ndarray
-    # For each sample and class, unless those are very many; for quantities, the predictions.
+    # For each sample and class; for quantities, the predictions. None where they are very many.
     scores: np.ndarray | None
     classes: tuple[str, ...] = ()
     targets: tuple[str, ...] = ()  # the outputs' names, where they are no classes
@@ -37,11 +42,13 @@ class Evaluation:
     r2: float | None = None
     confusion: np.ndarray | None = None  # true class by predicted class
     by_output: dict[str, np.ndarray] = field(default_factory=dict)  # figures for each of them
-    predicted: np.ndarray | None = None  # each sample's class,
+    predicted: np.ndarray | None = None  # each sample's class or class map,
     confidence: np.ndarray | None = None  # its score,
     true_scores: np.ndarray | None = None  # and the true class's
     left_out: int = 0  # samples of the data that the model had seen
     seen: int | None = None  # those among `samples`; None if the model has no record
+    mean_iou: float | None = None  # where each pixel or time step has a class
+    errors: np.ndarray | None = None  # of an autoencoder: each sample's loss
 
     @property
     def held_out(self) -> bool | None:
@@ -54,7 +61,7 @@ class Evaluation:
     @property
     def missed_class(self) -> dict[str, Any] | None:
         """The class that is found least, if the accuracy hides that most of it is missed."""
-        if self.accuracy is None:
+        if self.accuracy is None or self.mean_iou is not None:
             return None
         counts, recall = self.by_output["samples"], self.by_output["recall"]
         worst = int(np.where(counts > 0, recall, 1).argmin())
@@ -68,7 +75,10 @@ class Evaluation:
 
 def score(inference: Inference, split: Split) -> Evaluation:
     before, model = inference.saturations, inference.model
-    scored = (_score_targets if split.y.dtype.kind == "f" else _score_classes)(inference, split)
+    if split.y.dtype.kind == "f":
+        scored = (_score_labels if model.multi_label else _score_quantities)(inference, split)
+    else:
+        scored = (_score_maps if model.by_position else _score_classes)(inference, split)
     saturations = inference.saturations - before
     return dataclasses.replace(
         scored, classes=model.classes, targets=model.target_names, saturations=saturations
@@ -91,7 +101,7 @@ def summary(facts: dict[str, Any]) -> list[str]:
     """The lines that `train` prints on the test in a run's report."""
     if not facts["test_samples"]:
         return []
-    figures = describe({name: facts[f"test_{name}"] for name in (*FIGURES, "loss")})
+    figures = describe({name: facts.get(f"test_{name}") for name in (*FIGURES, "loss")})
     best = f", at the best epoch, {facts['best_epoch']}" if facts["best_epoch"] else ""
     samples = describe_samples(facts["test_samples"], facts["test_samples_seen"])
     lines = [f"Test {figures} (measured on {samples}{best})"]
@@ -107,6 +117,7 @@ def describe(figures: dict[str, Any]) -> str:
         "accuracy": "accuracy {:.2%}",
         "balanced_accuracy": "balanced accuracy {:.2%}",
         "macro_f1": "macro F1 {:.3f}",
+        "mean_iou": "mean IoU {:.2%}",
         "rmse": "RMSE {:.6g}",
         "mae": "MAE {:.6g}",
         "r2": "R2 {:.4f}",
@@ -142,38 +153,125 @@ def _score_classes(inference: Inference, split: Split) -> Evaluation:
         true_scores[part] = scores[np.arange(len(part)), labels[part]]
         if kept is not None:
             kept[part] = scores
-    right = predicted == labels
-    hits, true, said = (
-        np.bincount(v, minlength=classes) for v in (labels[right], labels, predicted)
-    )
-    by_class = _detection(hits, true, said)
-    confusion = None
-    if classes <= _MOST_CLASSES_IN_CONFUSION:
-        confusion = np.bincount(labels * classes + predicted, minlength=classes**2)
+    tally = _Tally(model)
+    tally.add(labels, predicted)
     return Evaluation(
         float(losses.mean()),
         count,
         labels,
         kept,
-        accuracy=float(right.mean()),
-        balanced_accuracy=float(by_class["recall"][true > 0].mean()),
-        macro_f1=float(by_class["f1"][true + said > 0].mean()),
-        confusion=None if confusion is None else confusion.reshape(classes, classes),
-        by_output=by_class,
+        **tally.figures(),
         predicted=predicted,
         confidence=confidence,
         true_scores=true_scores,
     )
 
 
-def _score_targets(inference: Inference, split: Split) -> Evaluation:
-    model, loss = inference.model, LOSSES[inference.model.graph.loss]
-    outputs = model.in_own_unit(inference.outputs(split.x))
-    truth = loss.targets(split.y, outputs.shape[1])
-    values = loss.each(outputs)
-    figures = _label_figures(values, truth) if model.multi_label else _errors(values, truth)
+def _score_maps(inference: Inference, split: Split) -> Evaluation:
+    """Every position that is not ignored counts as one case."""
+    model, labels = inference.model, split.y
+    loss, tally = HostCrossEntropy(model.class_outputs), _Tally(model)
+    losses, predicted = np.empty(len(split)), np.empty_like(labels)
+    for part, outputs in inference.batches(split.x):
+        for sample, row in zip(part, outputs[:, None], strict=True):
+            truth = labels[sample]
+            losses[sample] = loss.total(row, truth[None])
+            predicted[sample] = loss.logits(row).argmax(axis=1).reshape(truth.shape)
+            tally.add(truth[truth != IGNORED], predicted[sample][truth != IGNORED])
+    cases = int(tally.true.sum())
+    if not cases:
+        raise FtrainError("every label of these samples is ignored, so there is nothing to score")
+    figures = tally.figures(with_iou=True)
+    return Evaluation(
+        float(losses.sum() / cases), len(split), labels, None, **figures, predicted=predicted
+    )
+
+
+class _Tally:
+    """Counts how often each class was true, was said, and was both."""
+
+    def __init__(self, model: Model) -> None:
+        self._classes = classes = max(model.class_outputs, 2)
+        self._ignored = model.ignored_output
+        self.hits, self.true, self.said = np.zeros((3, classes), np.int64)
+        is_kept = classes <= _MOST_CLASSES_IN_CONFUSION
+        self._confusion = np.zeros((classes, classes), np.int64) if is_kept else None
+
+    def add(self, labels: np.ndarray, predicted: np.ndarray) -> None:
+        cases = (labels[labels == predicted], labels, predicted)
+        for counts, values in zip((self.hits, self.true, self.said), cases, strict=True):
+            counts += np.bincount(values, minlength=self._classes)
+        if self._confusion is not None:
+            np.add.at(self._confusion.reshape(-1), labels * np.intp(self._classes) + predicted, 1)
+
+    def figures(self, with_iou: bool = False) -> dict[str, Any]:
+        hits, true, said = self.hits, self.true, self.said
+        by_class = _detection(hits, true, said)
+        occurs = (true + said > 0) & (np.arange(self._classes) != self._ignored)
+        if with_iou:
+            by_class["iou"] = _share(hits, true + said - hits)
+        return {
+            "accuracy": float(hits.sum() / true.sum()),
+            "balanced_accuracy": float(by_class["recall"][true > 0].mean()),
+            "macro_f1": float(by_class["f1"][occurs].mean()),
+            "mean_iou": float(by_class["iou"][occurs].mean()) if with_iou else None,
+            "confusion": self._confusion,
+            "by_output": by_class,
+        }
+
+
+def _score_labels(inference: Inference, split: Split) -> Evaluation:
+    loss, outputs = LOSSES[inference.model.graph.loss], inference.outputs(split.x)
+    truth, values = loss.targets(split.y, outputs.shape[1]), loss.each(outputs)
     mean_loss = float(loss.values(outputs, truth).mean())
-    return Evaluation(mean_loss, len(split), split.y, values, **figures)
+    return Evaluation(mean_loss, len(split), split.y, values, **_label_figures(values, truth))
+
+
+def _score_quantities(inference: Inference, split: Split) -> Evaluation:
+    """The figures of an image or a series are by channel, and its R2 is weighted by variance."""
+    model, count = inference.model, len(split)
+    loss, outputs = LOSSES[model.graph.loss], model.graph.output_count
+    has_shape = len(model.output_shape) > 1 and not model.target_names
+    groups = model.graph.shapes[model.graph.output][0] if has_shape else outputs
+    if groups > _MOST_FEATURES_APART and (has_shape or model.reconstructs):
+        groups = 1
+    losses, (squared, absolute) = np.empty(count), np.empty((2, count, groups))
+    is_kept = groups == outputs or count * outputs <= _MOST_SCORES_KEPT
+    kept = np.empty((count, outputs)) if is_kept else None
+    for part, raw in inference.batches(split.x):
+        truth, own = _truth(model, split, part), model.in_own_unit(raw)
+        values = loss.each(own)
+        if model.reconstructs and model.target_scale:
+            losses[part] = loss.values(raw, model.target_scale.applied(truth))
+        else:
+            losses[part] = loss.values(own, truth)
+        misses = (values - truth).reshape(len(part), groups, -1)
+        squared[part], absolute[part] = np.square(misses).mean(axis=2), abs(misses).mean(axis=2)
+        if kept is not None:
+            kept[part] = values
+    spread = _variances(model, split).reshape(groups, -1).mean(axis=1)
+    figures = _errors(squared.mean(axis=0), absolute.mean(axis=0), spread)
+    if (has_shape or model.reconstructs) and spread.any():
+        figures["r2"] = float(1 - squared.mean() / spread.mean())
+    if count == 1:
+        figures["r2"] = None
+    errors = losses if model.reconstructs else None
+    return Evaluation(float(losses.mean()), count, split.y, kept, **figures, errors=errors)
+
+
+def _truth(model: Model, split: Split, part: np.ndarray | slice) -> np.ndarray:
+    return model.truth(split.y[part], split.x[part] if model.reconstructs else None)
+
+
+def _variances(model: Model, split: Split) -> np.ndarray:
+    """Of each target. Taken about the first sample's, that of a constant is exactly zero."""
+    first = _truth(model, split, slice(1))
+    total, squares = np.zeros((2, first.size))
+    for part in ordered_batches(len(split), max(_VALUES_AT_ONCE // first.size, 1)):
+        shifted = _truth(model, split, part) - first
+        total += shifted.sum(axis=0)
+        squares += np.square(shifted).sum(axis=0)
+    return squares / len(split) - np.square(total / len(split))
 
 
 def _label_figures(scores: np.ndarray, truth: np.ndarray) -> dict[str, Any]:
@@ -190,14 +288,13 @@ def _label_figures(scores: np.ndarray, truth: np.ndarray) -> dict[str, Any]:
     }
 
 
-def _errors(values: np.ndarray, truth: np.ndarray) -> dict[str, Any]:
-    squared, spread = np.square(values - truth).mean(axis=0), truth.var(axis=0)
-    absolute = np.abs(values - truth).mean(axis=0)
+def _errors(squared: np.ndarray, absolute: np.ndarray, spread: np.ndarray) -> dict[str, Any]:
+    """From each output's mean squared error, mean absolute error and variance."""
     r2 = np.where(spread > 0, 1 - _share(squared, spread), squared == 0)
     return {
         "rmse": float(np.sqrt(squared.mean())),
         "mae": float(absolute.mean()),
-        "r2": float(r2.mean()) if len(truth) > 1 else None,
+        "r2": float(r2.mean()),
         "by_output": {"rmse": np.sqrt(squared), "mae": absolute, "r2": r2},
     }
 

@@ -39,7 +39,8 @@ def with_new_head(model: Model, outputs: int) -> Model:
     loss = graph.loss if had_classes else "softmax"
     new = graph.with_layers(layers, "sigmoid" if (outputs, loss) == (1, "softmax") else loss)
     new.frozen -= {f"{head.name}.weight", f"{head.name}.bias"}
-    if new.output_count != outputs:
+    has_positions = len(model.output_shape) > 1
+    if (new.shapes[new.output][0] if has_positions else new.output_count) != outputs:
         raise FtrainError(
             f"--classes: with {outputs} channels in {head.name}, the model would have "
             f"{new.output_count} outputs"
@@ -57,6 +58,8 @@ def with_new_head(model: Model, outputs: int) -> Model:
         target_names=(),
         target_scale=None,
         multi_label=False,
+        reconstructs=False,
+        declared_output=_with_channels(model, outputs),
         loss_is_open=True,
     )
 
@@ -68,12 +71,12 @@ def with_more_classes(model: Model, names: tuple[str, ...]) -> Model:
     """
     graph, classes = model.graph, (*model.classes, *names)
     head = _replaceable_head(graph, f"the new class {names[0]!r} needs")[0]
-    was_binary = graph.output_count == 1
+    was_binary = model.class_outputs == 1
     new = graph.with_layers(
         [_resized(head, len(classes)) if layer is head else layer for layer in graph.layers],
         "softmax" if was_binary and graph.loss == "sigmoid" else None,
     )
-    if new.output_count != len(classes):
+    if new.output_count * model.class_outputs != len(classes) * graph.output_count:
         raise FtrainError(f"{head.name} cannot gain an output for the new class {names[0]!r}")
     weights = dict(model.weights)
     grown = [name for name in weights if new.parameters[name] != graph.parameters[name]]
@@ -87,8 +90,23 @@ def with_more_classes(model: Model, names: tuple[str, ...]) -> Model:
         for name in {last, last.removesuffix("weight") + "bias"}.intersection(weights):
             weights[name] = np.ascontiguousarray((weights[name].T * shares).T)
     return dataclasses.replace(
-        model, graph=new, weights=weights, classes=classes, ranges={}, offsets={}
+        model,
+        graph=new,
+        weights=weights,
+        classes=classes,
+        ranges={},
+        offsets={},
+        declared_output=_with_channels(model, len(classes)),
     )
+
+
+def _with_channels(model: Model, channels: int) -> tuple[int, ...] | None:
+    """The declared shape of the output, for a last layer of that many channels."""
+    _, rows, columns = model.graph.shapes[model.graph.output]
+    if rows * columns == 1 or not model.declared_output:
+        return model.declared_output
+    positions = (rows, columns) if rows > 1 else (columns,)
+    return (*positions, channels) if model.output_channels_last else (channels, *positions)
 
 
 def head_and_tail(graph: Graph) -> list[Layer]:

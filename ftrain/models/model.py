@@ -10,6 +10,8 @@ from functools import cached_property
 
 import numpy as np
 
+from ftrain.datasets import layout
+from ftrain.datasets.labels import class_place
 from ftrain.datasets.layout import DeclaredInput
 from ftrain.datasets.preprocess import Preprocess
 from ftrain.errors import FtrainError, for_caller
@@ -98,6 +100,11 @@ class Model:
         graph = self.graph
         return graph.shapes[graph.output][0] if self.by_position else graph.output_count
 
+    @property
+    def ignored_output(self) -> int | None:
+        """The place of the ignored class among `classes`, if the model scores it at all."""
+        return class_place(self.classes, self.ignored_class)
+
     def as_declared(self, outputs: np.ndarray) -> np.ndarray:
         """Rows of outputs, in the shape and order that the model's author gave them."""
         if self.output_channels_last:
@@ -132,12 +139,25 @@ class Model:
     def truth(self, labels: np.ndarray, x: np.ndarray | None = None) -> np.ndarray:
         """As `targets`, in the unit of the labels."""
         if self.reconstructs:
-            assert self.preprocess and x is not None
-            labels = dataclasses.replace(self.preprocess, mean=(0.0,), std=(1.0,)).apply(x)
+            assert x is not None
+            labels = self.as_outputs(self.unscaled(x))
         elif self.by_position:
             numbers = np.arange(len(self.classes))[-self.class_outputs :, None]
             labels = (labels.reshape(len(labels), 1, -1) == numbers).astype(np.float32)
         return LOSSES[self.graph.loss].targets(labels, self.graph.output_count)
+
+    def unscaled(self, x: np.ndarray) -> np.ndarray:
+        """Raw samples as floats, prepared but for their mean and deviation."""
+        assert self.preprocess
+        return dataclasses.replace(self.preprocess, mean=(0.0,), std=(1.0,)).apply(x)
+
+    def as_outputs(self, x: np.ndarray) -> np.ndarray:
+        """Samples as rows, in the order in which an autoencoder gives their values back."""
+        graph = self.graph
+        if graph.shapes[graph.output] != graph.input_shape:
+            order = layout.find(self.output_shape, graph.input_shape, None)
+            x = order.restore(x) if order else x
+        return x.reshape(len(x), -1)
 
     def moved(self, labels: np.ndarray, move: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
         """The labels of images that `move` has shifted or mirrored, filling with zeros."""

@@ -9,9 +9,12 @@ from ftrain.models.model import Model
 
 
 def in_own_unit(model: Model) -> Model:
-    """The model with the target's scale folded into its last layer."""
+    """The model with the target's scale folded into its last layer.
+
+    An autoencoder stays as it is: it gives back its prepared input.
+    """
     scale = model.target_scale
-    if not scale:
+    if not scale or model.reconstructs:
         return model
     head = head_and_tail(model.graph)[0].name
     weights = dict(model.weights)

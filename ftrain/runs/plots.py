@@ -3,12 +3,13 @@
 import base64
 import html
 import io
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
+from matplotlib.figure import Figure, FigureBase
 from matplotlib.ticker import MaxNLocator
 
 from ftrain.errors import FtrainError
@@ -18,6 +19,7 @@ from ftrain.runs.run import Run
 from ftrain.utilities import files
 from ftrain.utilities.files import PathLike
 
+CURVES_SIZE = (9, 3.4)  # inches
 _SMOOTHED_POINTS = 100
 _MOST_LABELLED_CLASSES = 25
 _MISTAKES_A_ROW = 8
@@ -42,16 +44,31 @@ def plot(
     force: bool = False,
 ) -> Figure:
     """Loss and accuracy curves, overlaid. `out` may end in .png, .pdf or .svg."""
+    if out:
+        files.refuse_to_overwrite(out, force, runs)
+    figure = new_figure(*CURVES_SIZE)
+    draw_curves(figure, *labelled(runs, labels))
+    if out:
+        save(figure, out, force)
+    return figure
+
+
+def labelled(
+    runs: Sequence[Run | PathLike], labels: list[str] | None
+) -> tuple[list[Run], list[str]]:
+    """The runs, read where they are files, and a name for each."""
     if not runs:
         raise FtrainError("name at least one run")
     labels = labels or [run.model.name if isinstance(run, Run) else Path(run).stem for run in runs]
     if len(labels) != len(runs):
         raise FtrainError(f"there are {len(labels)} labels for {len(runs)} runs")
-    if out:
-        files.refuse_to_overwrite(out, force, runs)
-    loaded = [run if isinstance(run, Run) else Run.load(run) for run in runs]
-    figure = new_figure(9, 3.4)
-    series = [_accuracies(run) for run in loaded]
+    return [run if isinstance(run, Run) else Run.load(run) for run in runs], labels
+
+
+def draw_curves(figure: FigureBase, loaded: list[Run], labels: list[str]) -> None:
+    """The loss, and beside it the accuracy; or the mean IoU, if every run has one."""
+    has_iou = all(_by_epoch(run, "mean_iou") for run in loaded)
+    series = [_by_epoch(run, "mean_iou" if has_iou else "accuracy") for run in loaded]
     panels = figure.subplots(1, 2 if any(series) else 1, squeeze=False)[0]
     lines = []
     for index, (run, accuracies) in enumerate(zip(loaded, series, strict=True)):
@@ -65,13 +82,11 @@ def plot(
     _literal(panels[0].legend(lines, labels).get_texts())
     if any(series):
         dashed = any("validation" in accuracies for accuracies in series)
-        panels[1].set(xlabel="Epoch", ylabel="Test accuracy (%)" + "; dashed: validation" * dashed)
+        title = f"Test {'mean IoU' if has_iou else 'accuracy'} (%)"
+        panels[1].set(xlabel="Epoch", ylabel=title + "; dashed: validation" * dashed)
         panels[1].xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     for panel in panels:
         panel.grid(alpha=0.3)
-    if out:
-        save(figure, out, force)
-    return figure
 
 
 def plot_confusion(evaluation: Evaluation) -> Figure:
@@ -81,7 +96,10 @@ def plot_confusion(evaluation: Evaluation) -> Figure:
         raise FtrainError("this evaluation has no confusion matrix")
     figure = new_figure(5.2, 4.4)
     axes = figure.subplots()
-    figure.colorbar(axes.imshow(counts, cmap="Blues"), label="Samples")
+    figure.colorbar(
+        axes.imshow(counts, cmap="Blues"),
+        label="Samples" if evaluation.mean_iou is None else "Positions",
+    )
     axes.set(xlabel="Predicted class", ylabel="True class")
     if len(counts) <= _MOST_LABELLED_CLASSES:
         names = evaluation.classes or [str(number) for number in range(len(counts))]
@@ -140,6 +158,8 @@ def run_as_html(run: Run) -> str:
     if (rmse := run.report.get("test_rmse")) is not None:
         del facts["Test accuracy"]
         facts["Test RMSE"] = f"{rmse:.6g} (measured)"
+    if (iou := run.report.get("test_mean_iou")) is not None:
+        facts["Test mean IoU"] = f"{iou:.2%} (measured)"
     rows = "".join(f"<tr><th>{k}</th><td>{html.escape(v)}</td></tr>" for k, v in facts.items())
     picture = base64.b64encode(_rendered(plot(run), "png", dpi=80)).decode()
     return (
@@ -153,8 +173,8 @@ def _rendered(figure: Figure, kind: str, dpi: int) -> bytes:
     return content.getvalue()
 
 
-def _accuracies(run: Run) -> dict[str, np.ndarray]:
-    series = {name: np.array(run.history[f"{name}_accuracy"]) for name in ("test", "validation")}
+def _by_epoch(run: Run, figure: str) -> dict[str, np.ndarray]:
+    series = {n: np.array(run.history.get(f"{n}_{figure}", [])) for n in ("test", "validation")}
     return {name: values for name, values in series.items() if np.isfinite(values).any()}
 
 
