@@ -9,11 +9,17 @@ from ftrain.modules.wires import Bundle, Logic, Parts, Wire, block, flag, unsign
 
 # A start first resets the engines for this long, which also empties every pipeline.
 CLEARING_CYCLES = 128
+# Registers whose signal in the HDL has another name.
+_SIGNALS = {"watchdog": "patience"}
+
+
+def _signal(register: registers.Register) -> str:
+    return _SIGNALS.get(register.name, register.name)
 
 
 def register_wires() -> Bundle:
     kept = (register for register in registers.REGISTERS if register.access != "constant")
-    return Bundle(**{register.name: unsigned(32) for register in kept})
+    return Bundle(**{_signal(register): unsigned(32) for register in kept})
 
 
 @block
@@ -27,7 +33,9 @@ def register_file(
     write, data, looking = flag(), unsigned(32), unsigned(2)
     known = registers.constants(design)
     words = [
-        parts.constant(unsigned(32), known[r.name]) if r.name in known else getattr(values, r.name)
+        parts.constant(unsigned(32), known[r.name])
+        if r.name in known
+        else getattr(values, _signal(r))
         for r in registers.REGISTERS
     ]
     for index, register in enumerate(registers.REGISTERS):

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from myhdl import always, always_comb
 
 from ftrain.isa.design import Design, log2
-from ftrain.isa.formats import LOOKAHEAD, WAIT_BITS, Layout
+from ftrain.isa.formats import LOOKAHEAD, WAIT_BITS, BitFields
 from ftrain.modules.memories import RAM_LATENCY, ram
 from ftrain.modules.wires import Bundle, Logic, Parts, Wire, block, flag, join, like, unsigned
 
@@ -13,13 +13,13 @@ from ftrain.modules.wires import Bundle, Logic, Parts, Wire, block, flag, join, 
 _QUEUE_BITS = 9
 
 
-def field_wires(layout: Layout) -> Bundle:
+def field_wires(layout: BitFields) -> Bundle:
     return Bundle(**{n: flag() if w == 1 else unsigned(w) for n, w in layout.widths.items()})
 
 
 @block
 def field_registers(
-    clk: Wire, valid: Wire, index: Wire, data: Wire, layout: Layout, fields: Bundle
+    clk: Wire, valid: Wire, index: Wire, data: Wire, layout: BitFields, fields: Bundle
 ) -> Logic:
     """Keeps the fields of a record whose beats pass by, numbered by `index`."""
     return [
@@ -54,7 +54,7 @@ def fetch_ports(design: Design) -> Bundle:
     return Bundle(wanted=flag(), address=unsigned(design.beat_address_bits), granted=flag())
 
 
-def engine_ports(layout: Layout) -> Bundle:
+def engine_ports(layout: BitFields) -> Bundle:
     """The fields stand from the pulse on `start` until the engine pulses `finished`."""
     return Bundle(start=flag(), finished=flag(), **vars(field_wires(layout)))
 
@@ -68,7 +68,7 @@ def descriptor_stream(
     fetch: Bundle,
     beat: Bundle,
     target: int,
-    layout: Layout,
+    layout: BitFields,
     events: Mapping[str, Wire],
     engine: Bundle,
 ) -> Logic:

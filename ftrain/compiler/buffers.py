@@ -1,4 +1,4 @@
-"""The host's view of the on-chip buffers: what each holds, and when it may be overwritten."""
+"""Loading parts of tensors into the on-chip buffers, without overwriting what is still in use."""
 
 from collections.abc import Callable, Hashable
 from typing import NamedTuple
@@ -8,7 +8,10 @@ from ftrain.isa.formats import VECTORS
 
 
 class Planes(NamedTuple):
-    """A tensor in memory: blocks of channels of rows of vectors. All sizes are in beats."""
+    """Where a tensor lies in memory: its address, and the stride of each dimension, in beats.
+
+    A *block* is as many samples as the array has lanes, and a *vector* is one value of a block.
+    """
 
     address: int
     block: int
@@ -23,7 +26,7 @@ class Planes(NamedTuple):
 
 
 class Box(NamedTuple):
-    """A part of a tensor."""
+    """A rectangular part of a tensor, in one block of the batch."""
 
     block: int
     channels: range
@@ -49,9 +52,10 @@ def load_box(
 
 
 class Slots:
-    """Equal parts of a buffer, filled in turn. Computes use only the one last fetched.
+    """A cache over one buffer, so that the next tile loads while the array works on this one.
 
-    `read_late` is for a buffer that is still read after a compute's last step.
+    The buffer is cut into equal slots, and the oldest is replaced. Computes use only the slot last
+    fetched. `read_late` is for a buffer that is still read after a compute's last step.
     """
 
     def __init__(self, schedule: Schedule, room: range, size: int, read_late: bool = False) -> None:

@@ -1,7 +1,8 @@
-"""A job's descriptors, in the order in which its three engines run them.
+"""The core's instructions, called descriptors: collecting them, and encoding them as bytes.
 
-Addresses are in beats from the start of the program's memory. A loop is its count, then what each
-turn adds to each address; the innermost comes first. `after_*` count from the start of the job.
+Three engines run at once: one loads buffers, one steps the array, and one stores results. Addresses
+are in beats from the start of the program's memory. A loop is its count, then what each turn adds
+to each address; the innermost comes first. `after_*` count from the start of the job.
 """
 
 from collections.abc import Iterable, Sequence
@@ -19,7 +20,7 @@ _FURTHEST_BEHIND = 1 << formats.WAIT_BITS - 1
 
 
 class Load(NamedTuple):
-    """Runs of beats from memory, to places in `target`."""
+    """Copies runs of `run` beats from memory to places in the buffer or table `target`."""
 
     address: int
     place: int
@@ -31,27 +32,30 @@ class Load(NamedTuple):
 
 
 class Compute(NamedTuple):
-    """A step of the array for each turn of the loops. docs/hardware.md describes the fields."""
+    """Steps the array once for each turn of six loops. The inner three make one sum.
 
-    vector: int = 0
-    weight: int = 0
-    held: int = 0
+    Each loop has a stride for three addresses: `vector`, `weight` and `held`.
+    """
+
+    vector: int = 0  # in the input buffer
+    weight: int = 0  # in the weight buffer; for a weight gradient, the row of sums
+    held: int = 0  # of the vector that the cells hold, or of the bias
     loops: tuple[Loop, ...] = ()
-    columns: int = 1
+    columns: int = 1  # in use
     beats: int = 0  # that each result sends to memory
     gap: int = 1  # cycles from a result to the next, at least
-    held_stride: int = 0
-    begins: bool = True
+    held_stride: int = 0  # from one column's held vector to the next's
+    begins: bool = True  # a sum may span descriptors, from one that begins to one that ends
     ends: bool = True
-    blank: bool = False
-    tail: bool = False
-    sums_bias: bool = False
-    report: bool = False
+    blank: bool = False  # sum nothing
+    tail: bool = False  # the batch's last block, whose unused lanes are masked
+    sums_bias: bool = False  # also sum the held vector by itself: a bias's gradient
+    report: bool = False  # send the job's report, in place of a result
     after_loads: int = 0
 
 
 class Store(NamedTuple):
-    """Takes the next results to runs of beats in memory."""
+    """Writes the array's next results to runs of `run` beats in memory."""
 
     address: int
     loops: tuple[Loop, ...]
@@ -59,9 +63,10 @@ class Store(NamedTuple):
 
 
 class Schedule:
-    """Collects descriptors in an order that would be right if they ran one at a time.
+    """A job's descriptors, with the waits that keep the three engines in order.
 
-    Each compute waits for all loads before it. A load waits for what `wait` last named.
+    Add descriptors in an order that would be right if they ran one at a time. Each compute then
+    waits for all loads before it, and a load waits for what `wait` last named.
     """
 
     def __init__(self) -> None:
@@ -87,11 +92,12 @@ class Schedule:
         self.stores.append(Store(address, merged, run))
 
     def drain(self) -> None:
+        """Hold back later loads until all that came before is done."""
         self.wait(len(self.computes), len(self.stores))
 
 
 def _merged(run: int, loops: Iterable[Loop]) -> tuple[int, tuple[Loop, ...]]:
-    """Loops over neighbouring runs become one run, for longer bursts."""
+    """Join neighbouring runs into one, for longer bursts, and drop loops of one turn."""
     kept: list[Loop] = []
     for loop in loops:
         if not kept and loop[1] == loop[-1] == run:
@@ -119,6 +125,7 @@ def encode(schedule: Schedule, design: Design, base: int) -> tuple[bytes, bytes,
 def _fields(
     records: Sequence[Load | Compute | Store], levels: int, *addresses: str
 ) -> dict[str, np.ndarray]:
+    """Each field's values over `records`, in the stored form that `isa/formats.py` describes."""
     columns = dict(zip(records[0]._fields, zip(*records, strict=True), strict=True))
     once = ((1, *(0 for _ in addresses)),) * levels
     loops = np.array([(nest + once)[:levels] for nest in columns.pop("loops")], np.int64)

@@ -1,6 +1,6 @@
-"""Which specs the core runs as one job."""
+"""Which specs the core runs together, to save trips to memory."""
 
-from collections.abc import Callable
+from collections.abc import Sequence
 
 from ftrain.ir import specs
 from ftrain.ir.fusion import Module, chains
@@ -11,9 +11,10 @@ _HALVING = Window.square(2, stride=2)
 
 
 def implied_specs(program: Program, skips: bool) -> dict[str, Spec]:
-    """Specs that never run, by name, because those that read them go to their inputs.
+    """The specs that never run, by name, because their readers work from their inputs instead.
 
-    A table is applied as a convolution loads. A 2x2 max-pool's gradient stays a word and a winner.
+    A table is applied as a convolution loads. With `skips`, a 2x2 max-pool's gradient stays in its
+    short form: a word and an argmax for each window.
     """
     results = {handle.name for handle in program.results}
 
@@ -40,10 +41,8 @@ def _reads_only_as_input(reader: Spec, tensor: str) -> bool:
     return isinstance(reader, specs.Conv)
 
 
-def fuse(
-    program: Program, implied: dict[str, Spec], can_pool: Callable[[specs.Conv, Window], bool]
-) -> list[Module]:
-    """A module is any implied specs, one that computes, and perhaps a max-pool and a ReLU."""
+def fuse(program: Program, implied: dict[str, Spec]) -> list[Module]:
+    """Group the specs into modules: implied ones, one that computes, then a max-pool or ReLU."""
     results = {handle.name for handle in program.results}
 
     def continues(chain: list[Spec], spec: Spec) -> bool:
@@ -53,13 +52,15 @@ def fuse(
         if last.name in results or program.readers.get(last.name) != [spec]:
             return False
         if isinstance(spec, specs.MaxPool) and isinstance(last, specs.Conv):
-            return _covers(spec, last) and can_pool(last, spec.window)
+            return _covers(spec, last)
         return isinstance(spec, specs.Relu)
 
-    return [
-        Module(tuple(chain), frozenset(spec.name for spec in chain[:-1]))
-        for chain in chains(program, continues)
-    ]
+    return [module_of(chain) for chain in chains(program, continues)]
+
+
+def module_of(chain: Sequence[Spec]) -> Module:
+    """The module that runs these specs. Only the last one's result reaches memory."""
+    return Module(tuple(chain), frozenset(spec.name for spec in chain[:-1]))
 
 
 def _covers(pool: specs.MaxPool, conv: specs.Conv) -> bool:

@@ -1,6 +1,11 @@
-"""Descriptors for weight gradients: the cells hold `dy`, `x` streams by, and lanes are summed."""
+"""Descriptors for a layer's weight gradient, which sums over the samples.
+
+The array's cells hold `dy`, and `x` streams by. A tree adds each column across the lanes, into a
+RAM that has a row of sums for each weight of a panel.
+"""
 
 import itertools
+import math
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
@@ -14,49 +19,63 @@ from ftrain.isa.design import Design
 ROW_CYCLES = 4
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class GradientNest:
-    """Memory gets, for each unit, a row of sums for the bias if it has one, and for each weight.
+    """The operands and the shape of one weight gradient.
 
-    With `argmax`, `dy` is that of a 2x2 max-pool's output, and the axes step by whole windows.
+    For each panel, memory gets a row of sums for the bias if there is one, then a row for each
+    weight. With `argmax`, `dy` is the gradient of a 2x2 max-pool's output, and the axes step by
+    whole windows of the pool.
     """
 
     x: Planes
     dy: Planes
     argmax: Planes | None
-    zeros: int  # the address of a padded row of them
-    sums: int
+    zeros: int  # the address of enough zeros for a padded row
+    sums: int  # their address
     channels: Channels
     rows: Axis
     columns: Axis
     has_bias: bool
-    wide: bool
+    wide: bool  # the sums leave in 64 bits, not 32
 
     @property
     def kernel(self) -> tuple[int, int, int]:
         return self.channels.inputs, self.rows.kernel, self.columns.kernel
 
     @property
-    def unit_rows(self) -> int:
+    def panel_rows(self) -> int:
+        """How many rows of sums a panel has."""
         return self.has_bias + self.channels.inputs * self.rows.kernel * self.columns.kernel
+
+    @property
+    def products(self) -> int:
+        """How many the array makes for one sample."""
+        weights = self.channels.groups * self.channels.outputs * math.prod(self.kernel)
+        return weights * self.rows.outputs * self.columns.outputs
 
 
 class GradientTile(NamedTuple):
-    """The sums of `units` units by `terms` weights grow at once, over tiles of `dy`."""
+    """How a weight gradient is cut to fit the buffers.
 
-    units: int
+    The sums of `panels` panels by `terms` weights grow at once, over `rows` by `columns` positions
+    of `dy` at a time.
+    """
+
+    panels: int
     rows: int
     columns: int
     terms: int
-    pitch: int
-    x_vectors: int
+    pitch: int  # from one row of `x` to the next, in the input buffer
+    x_vectors: int  # that a tile takes there
     dy_vectors: int
-    x_room: int
+    x_room: int  # the part of the buffer that is kept for `x`
 
 
 def schedule_gradient(
     schedule: Schedule, gradient: GradientNest, tile: GradientTile, blocks: int, design: Design
 ) -> None:
+    """Add the descriptors that sum `gradient` over `blocks` blocks of the batch."""
     channels, rows, columns = gradient.channels, gradient.rows, gradient.columns
     inputs = Slots(schedule, range(tile.x_room), tile.x_vectors)
     held = Slots(schedule, range(tile.x_room, design.vectors), tile.dy_vectors)
@@ -66,22 +85,22 @@ def schedule_gradient(
             range(blocks), cut(rows.outputs, tile.rows), cut(columns.outputs, tile.columns)
         )
     )
-    for bundle, piece, units in itertools.product(
-        range(channels.bundles),
+    for sweep, piece, panels in itertools.product(
+        range(channels.sweeps),
         pieces(gradient.kernel, tile.terms),
-        cut(channels.units, tile.units),
+        cut(channels.panels, tile.panels),
     ):
         start = piece.start(rows, columns)
         bias = gradient.has_bias and not start
-        unit_rows = bias + piece.size
+        panel_rows = bias + piece.size
         for area in areas:
             block, down, across = area
             x = Box(
                 block,
-                channels.reads(bundle, units, piece.channels),
+                channels.reads(sweep, panels, piece.channels),
                 *_reach(gradient, piece, down, across),
             )
-            dy = Box(block, channels.writes(bundle, units), down, across)
+            dy = Box(block, channels.writes(sweep, panels), down, across)
             x_plane, dy_plane = len(x.rows) * pitch, len(down) * len(across)
             loops = (
                 (len(piece.columns), 1, 1, 0),
@@ -90,9 +109,9 @@ def schedule_gradient(
                 (len(across), columns.stride, 0, 1),
                 (len(down), rows.stride * pitch, 0, len(across)),
                 (
-                    len(units),
+                    len(panels),
                     x_plane * channels.inputs * channels.apart,
-                    unit_rows,
+                    panel_rows,
                     dy_plane * channels.width,
                 ),
             )
@@ -101,7 +120,7 @@ def schedule_gradient(
                 weight=int(bias),
                 held=held.fetch(dy, partial(_load_held, schedule, gradient, dy)),
                 loops=loops,
-                columns=max(channels.width, ROW_CYCLES - unit_rows),
+                columns=max(channels.width, ROW_CYCLES - panel_rows),
                 beats=beats,
                 gap=beats,
                 held_stride=dy_plane,
@@ -111,14 +130,17 @@ def schedule_gradient(
                 sums_bias=bias,
             )
             schedule.compute(compute)
-        first = (bundle * channels.units + units.start) * gradient.unit_rows
+        first = (sweep * channels.panels + panels.start) * gradient.panel_rows
         first += start + gradient.has_bias - bias
-        each_unit = (len(units), gradient.unit_rows * beats)
-        schedule.store(gradient.sums + first * beats, unit_rows * beats, each_unit)
+        each_panel = (len(panels), gradient.panel_rows * beats)
+        schedule.store(gradient.sums + first * beats, panel_rows * beats, each_panel)
 
 
 def _reach(gradient: GradientNest, piece: Piece, down: range, across: range) -> tuple[range, range]:
-    """A winner may lie one further on."""
+    """The rows and columns of `x` that these positions of `dy` need, with any padding.
+
+    After a max-pool, the argmax may point one row and one column further on.
+    """
     rows, columns = (
         gradient.rows.reach(down, piece.rows),
         gradient.columns.reach(across, piece.columns),
@@ -130,7 +152,7 @@ def _reach(gradient: GradientNest, piece: Piece, down: range, across: range) -> 
 def _load_padded(
     schedule: Schedule, gradient: GradientNest, box: Box, pitch: int, place: int
 ) -> None:
-    """Padding is loaded as zeros, since every position must add to every row of sums."""
+    """Load a box of `x`, with zeros for its padding: each position adds to every row of sums."""
     zeros = Planes(gradient.zeros, 0, 0, 0, gradient.x.vector)
     plane = len(box.rows) * pitch
     rows, columns = gradient.rows.inside(box.rows), gradient.columns.inside(box.columns)
@@ -151,5 +173,6 @@ def _load_padded(
 
 
 def _load_held(schedule: Schedule, gradient: GradientNest, box: Box, place: int) -> None:
+    """Load a box of `dy`, and its argmax if it has one."""
     for planes in filter(None, (gradient.dy, gradient.argmax)):
         load_box(schedule, planes, box, place, len(box.rows) * len(box.columns), len(box.columns))

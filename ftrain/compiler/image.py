@@ -1,9 +1,9 @@
-"""A program made ready for one design: its jobs, and all that memory must hold to run them."""
+"""The compiler's entry point: a program, compiled for one design of the core."""
 
 import dataclasses
 import operator
 from collections.abc import Iterator, Mapping, Sequence
-from functools import cached_property, partial, reduce
+from functools import cached_property, reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -21,7 +21,7 @@ Bytes = Iterator[tuple[int, np.ndarray]]  # addresses in beats, and what goes th
 
 
 class Stream(NamedTuple):
-    """The descriptors of one engine, for every job."""
+    """The encoded descriptors of one engine, for every job, and where they lie in memory."""
 
     address: int
     beats: int  # in each
@@ -30,20 +30,25 @@ class Stream(NamedTuple):
 
 
 class JobReport(NamedTuple):
+    """What the core says of a job that it has run."""
+
     report: Report
     cycles: int
 
 
 class Image:
-    """Addresses are in beats from the start of the program's memory."""
+    """A compiled program: its jobs, and all that memory must hold to run them.
+
+    Addresses are in beats from the start of the program's memory.
+    """
 
     def __init__(self, program: Program, design: Design) -> None:
         requirements.check(program, design)
         self.program, self.design = program, design
         self.memory = memory = MemoryMap(design, program.capacity)
         implied = fusion.implied_specs(program, design.has(Unit.SKIP))
-        modules = fusion.fuse(program, implied, partial(jobs.can_pool, memory=memory))
-        self.jobs = [jobs.build_job(module, implied, memory) for module in modules]
+        modules = fusion.fuse(program, implied)
+        self.jobs = [job for module in modules for job in jobs.build_jobs(module, implied, memory)]
         for job in self.jobs:
             if missing := [unit.name for unit in Unit if unit & job.units & ~design.units]:
                 raise FtrainError(
@@ -60,6 +65,7 @@ class Image:
         return self.design if len(indices) == len(self.jobs) else self.reduced(indices)
 
     def reduced(self, indices: Sequence[int]) -> Design:
+        """The design with only the units that these jobs use."""
         units = reduce(operator.or_, (self.jobs[index].units for index in indices))
         return dataclasses.replace(self.design, units=units)
 
@@ -67,7 +73,7 @@ class Image:
         """Each job's descriptors."""
         blocks = ceil_div(samples, self.design.lanes)
         if blocks not in self._schedules:
-            self._schedules[blocks] = [self._schedule(n, blocks) for n in range(len(self.jobs))]
+            self._schedules[blocks] = [self.schedule(n, blocks) for n in range(len(self.jobs))]
         return self._schedules[blocks]
 
     @cached_property
@@ -90,11 +96,11 @@ class Image:
             starts = np.cumsum([0, *map(len, parts)]) // (layout.beats * design.beat_bytes)
             data = np.frombuffer(b"".join(parts), np.uint8)
             streams.append(Stream(address, layout.beats, starts.tolist(), data))
-            address += -(-len(data) // design.beat_bytes // design.burst) * design.burst
+            address += ceil_div(len(data), design.beat_bytes * design.burst) * design.burst
         return streams
 
     def settings(self, span: range, arguments: Mapping[str, Arguments], samples: int) -> Bytes:
-        """What the jobs of `span` are told for one run."""
+        """What to write to memory before a run of the jobs of `span`: shifts, modes and factors."""
         chosen = self.jobs[span.start : span.stop]
         layout = formats.formats(self.design).settings
         fields = {name: [job.settings.get(name, 0) for job in chosen] for name in layout.widths}
@@ -110,11 +116,12 @@ class Image:
                 yield job.factors, rows.reshape(-1).view(np.uint8)
 
     def report_region(self, span: range) -> Region:
+        """Where the jobs of `span` leave their reports."""
         beats = formats.REPORT_BEATS
         return Region(self._reports + span.start * beats, len(span) * beats)
 
     def reports(self, data: np.ndarray) -> list[JobReport]:
-        """From the bytes of a `report_region`."""
+        """Decode the bytes of a `report_region`."""
         counts = not self.program.training
         beats = data.view("<u8").reshape(-1, formats.REPORT_BEATS, self.design.beat_bytes // 8)
         return [
@@ -122,8 +129,8 @@ class Image:
             for bits, saturations, cycles in beats[:, :, 0].tolist()
         ]
 
-    def _schedule(self, index: int, blocks: int) -> Schedule:
-        """A job waits for all that it starts, so any run of jobs can be started by itself."""
+    def schedule(self, index: int, blocks: int) -> Schedule:
+        """One job's descriptors. It waits for all that it starts, so a run can begin at any job."""
         schedule, settings = Schedule(), self._settings + index
         schedule.load(formats.SETTINGS, settings, 0, 1)
         self.jobs[index].add_to(schedule, blocks)

@@ -1,22 +1,25 @@
 """What the core does for each spec: the one place that maps operations onto the array."""
 
-import dataclasses
 import itertools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ftrain.compiler import packing, softmax
 from ftrain.compiler.buffers import Planes
+from ftrain.compiler.demand import Demand
 from ftrain.compiler.descriptors import Schedule
+from ftrain.compiler.fusion import module_of
 from ftrain.compiler.geometry import Axis, Channels, axes
 from ftrain.compiler.gradients import GradientNest, schedule_gradient
 from ftrain.compiler.loop_nests import ByPosition, ByTap, Filters, LoopNest, schedule_loop_nest
 from ftrain.compiler.memory import MemoryMap, Region
 from ftrain.compiler.tiles import choose_gradient_tile, choose_tile
+from ftrain.errors import FtrainError
 from ftrain.ir import specs
 from ftrain.ir.fusion import Module
 from ftrain.ir.specs import Array, Spec, Tensor
@@ -33,18 +36,25 @@ _UNITS = {
 }
 
 
+class Pass(NamedTuple):
+    """One loop nest of a job."""
+
+    add_to: Callable[..., None]  # adds its descriptors to a schedule, for a number of `blocks`
+    demand: Demand  # for a full batch
+    products: int = 0  # with a layer's weights, for one sample
+
+
 @dataclass
 class Job:
-    """A module, as the core runs it."""
+    """A module as the core runs it: its settings, its table, and its passes over memory."""
 
     module: Module
     spec: Spec  # the one that computes
     settings: dict[str, int] = field(default_factory=dict)  # those that no run changes
     table: tuple[int, int, int] | None = None  # its target, address and beats
     indexed: Spec | None = None  # whose index shift the table takes
-    factors: int | None = None  # where each run leaves them
-    # Each adds descriptors to a schedule, for a number of blocks of the batch.
-    passes: list[Callable[..., None]] = field(default_factory=list)
+    factors: int | None = None  # the address at which each run leaves them
+    passes: list[Pass] = field(default_factory=list)
 
     @property
     def units(self) -> Unit:
@@ -56,23 +66,37 @@ class Job:
         return units | Unit.TABLES if self.table and self.table[0] == formats.TABLE else units
 
     def add_to(self, schedule: Schedule, blocks: int) -> None:
+        """Add the descriptors that do its work on `blocks` blocks of the batch."""
         if self.table:
             schedule.load(*self.table[:2], 0, self.table[2])
-        for add in self.passes:
-            add(schedule, blocks=blocks)
+        for each in self.passes:
+            each.add_to(schedule, blocks=blocks)
 
 
-def can_pool(conv: specs.Conv, window: Window, memory: MemoryMap) -> bool:
+def build_jobs(module: Module, implied: dict[str, Spec], memory: MemoryMap) -> list[Job]:
+    """The job that runs `module`; or two, if its max-pool's window is too large to be fused."""
+    parts = [module]
+    for index, (conv, pool) in enumerate(itertools.pairwise(module.specs), 1):
+        if isinstance(conv, specs.Conv) and isinstance(pool, specs.MaxPool):
+            if not _can_pool(conv, pool.window, memory):
+                parts = [module_of(module.specs[:index]), module_of(module.specs[index:])]
+    return [_Builder(part, implied, memory).job for part in parts]
+
+
+def _can_pool(conv: specs.Conv, window: Window, memory: MemoryMap) -> bool:
     """Whether the inputs and weights of a whole window of sums fit the buffers."""
     nowhere = (Planes(0, 0, 0, 0, 0),)
-    channels = _channels(conv.x, conv.out, conv.groups, memory)
-    shape = axes(conv.x.shape, conv.window)
-    sums = LoopNest(nowhere, nowhere, channels, Filters(0), *shape, pool=window.kernel)
-    return choose_tile(sums, memory.blocks, memory.design) is not None
-
-
-def build_job(module: Module, implied: dict[str, Spec], memory: MemoryMap) -> Job:
-    return _Builder(module, implied, memory).job
+    rows, columns = axes(conv.x.shape, conv.window)
+    nest = LoopNest(
+        sources=nowhere,
+        outputs=nowhere,
+        channels=_channels(conv.x, conv.out, conv.groups, memory),
+        weights=Filters(0),
+        rows=rows,
+        columns=columns,
+        pool=window.kernel,
+    )
+    return choose_tile(nest, memory.blocks, memory.design) is not None
 
 
 def _channels(x: Tensor, out: Tensor, groups: int, memory: MemoryMap) -> Channels:
@@ -80,10 +104,13 @@ def _channels(x: Tensor, out: Tensor, groups: int, memory: MemoryMap) -> Channel
 
 
 def _transposed(shape: tuple[Axis, Axis]) -> list[tuple[Axis, Axis]]:
+    """The sliding sums that together carry a gradient back through a window."""
     return list(itertools.product(shape[0].transposed(), shape[1].transposed()))
 
 
 class _Builder:
+    """Builds the job of one module, and reserves the memory that it needs."""
+
     def __init__(self, module: Module, implied: dict[str, Spec], memory: MemoryMap) -> None:
         self.implied, self.memory, self.design = implied, memory, memory.design
         spec, *self.tail = (spec for spec in module.specs if spec.name not in implied)
@@ -143,37 +170,35 @@ class _Builder:
             case specs.SoftmaxGradient():
                 self.softmax(spec)
             case _:
-                raise NotImplementedError(type(spec).__name__)
+                raise FtrainError(
+                    f"{spec.name} is a {type(spec).__name__}, which the core cannot run"
+                )
 
     def conv(self, spec: specs.Conv) -> None:
         channels = _channels(spec.x, spec.out, spec.groups, self.memory)
         shape = axes(spec.x.shape, spec.window)
-        arrange = partial(packing.forward_filters, channels=channels)
-        filters = self.filters(spec.weight, channels, spec.terms, 1, arrange)
+        filters = self.filters(spec.weight, channels, spec.terms, packing.forward_filters)
         pool = next((later for later in self.tail if isinstance(later, specs.MaxPool)), None)
         outputs = self.pooled(pool) if pool else (self.out(spec.out),)
         self.modes["pools_sums"] = bool(pool)
         bias, window = self.bias(spec.bias), pool.window.kernel if pool else None
-        self.add(
-            LoopNest(
-                (self.read(spec.x),), outputs, channels, filters, *shape, bias=bias, pool=window
-            )
-        )
+        self.add((self.read(spec.x),), outputs, channels, filters, shape, bias=bias, pool=window)
 
     def batch_norm_gradient(self, spec: specs.BatchNormGradient) -> None:
         channels = Channels(spec.out.shape[0], 1, 1, self.design.columns)
-        arrange = partial(packing.forward_filters, channels=channels)
-        filters = self.filters(spec.weight, channels, spec.terms, 1, arrange)
+        filters = self.filters(spec.weight, channels, spec.terms, packing.forward_filters)
         sources = (self.memory.planes(spec.dy), self.memory.planes(spec.x))
         shape, bias = axes(spec.x.shape, Window()), self.bias(spec.bias)
-        self.add(LoopNest(sources, (self.out(spec.out),), channels, filters, *shape, bias=bias))
+        self.add(sources, (self.out(spec.out),), channels, filters, shape, bias=bias)
 
     def bias(self, bias: Array | None) -> int | None:
+        """The address of a copy of `bias`, which the job will add."""
         self.modes["adds_bias"] = bool(bias)
         arrange = partial(packing.biases, beat_bytes=self.design.beat_bytes)
         return self.memory.copy(bias, bias.size, arrange) if bias else None
 
     def input_gradient(self, spec: specs.ConvInputGradient) -> None:
+        """A convolution of `dy` for each remainder of the stride. See `Axis.transposed`."""
         channels = _channels(spec.dy, spec.out, spec.groups, self.memory)
         shape, (dy, argmax) = axes(spec.out.shape, spec.window), self.unpooled(spec.dy)
         sources = (dy, argmax) if argmax else (dy,)
@@ -184,18 +209,20 @@ class _Builder:
             )
             shape = rows, columns
         for rows, columns in _transposed(shape):
-            arrange = partial(
+            terms = channels.inputs * rows.kernel * columns.kernel
+            filters = self.filters(
+                spec.weight,
+                channels,
+                terms,
                 packing.backward_filters,
-                channels=channels,
                 rows=rows,
                 columns=columns,
                 skips=bool(argmax),
             )
-            terms = channels.inputs * rows.kernel * columns.kernel
-            filters = self.filters(spec.weight, channels, terms, BANKS if argmax else 1, arrange)
-            self.add(LoopNest(sources, (self.out(spec.out),), channels, filters, rows, columns))
+            self.add(sources, (self.out(spec.out),), channels, filters, (rows, columns))
 
     def weight_gradient(self, spec: specs.ConvWeightGradient) -> None:
+        """Reserve the sums, tell memory how to decode them, and add the pass that makes them."""
         memory, design = self.memory, self.design
         channels = _channels(spec.x, spec.dy, spec.groups, memory)
         (rows, columns), (dy, argmax) = axes(spec.x.shape, spec.window), self.unpooled(spec.dy)
@@ -208,25 +235,37 @@ class _Builder:
             else 0
         )
         wide, has_bias = spec.weight_sums.dtype == "int64", bool(spec.bias_sums)
-        unit_rows = has_bias + math.prod(spec.weight_sums.shape[1:])
-        unit_beats = unit_rows * design.gradient_beats(wide)
-        beats = channels.bundles * channels.units * unit_beats
+        panel_rows = has_bias + math.prod(spec.weight_sums.shape[1:])
+        panel_beats = panel_rows * design.gradient_beats(wide)
+        beats = channels.sweeps * channels.panels * panel_beats
         region = Region(memory.take(beats), beats)
         for array, kept in zip(spec.outputs, (slice(has_bias, None), slice(1)), strict=False):
             assert isinstance(array, Array)
             extract = partial(
-                packing.gradient_sums, channels=channels, unit_rows=unit_rows, rows=kept, wide=wide
+                packing.gradient_sums,
+                channels=channels,
+                panel_rows=panel_rows,
+                rows=kept,
+                wide=wide,
             )
             memory.result(array, region, extract)
         x = self.read(spec.x)
         gradient = GradientNest(
-            x, dy, argmax, zeros, region.address, channels, rows, columns, has_bias, wide
+            x=x,
+            dy=dy,
+            argmax=argmax,
+            zeros=zeros,
+            sums=region.address,
+            channels=channels,
+            rows=rows,
+            columns=columns,
+            has_bias=has_bias,
+            wide=wide,
         )
-        tile = choose_gradient_tile(gradient, memory.blocks, design)
+        tile, demand = choose_gradient_tile(gradient, memory.blocks, design)
         self.modes.update(holds=True, across=True, wide=wide, pitch=tile.pitch)
-        self.job.passes.append(
-            partial(schedule_gradient, gradient=gradient, tile=tile, design=design)
-        )
+        add_to = partial(schedule_gradient, gradient=gradient, tile=tile, design=design)
+        self.job.passes.append(Pass(add_to, demand, gradient.products))
 
     def max_pool(self, spec: specs.MaxPool) -> None:
         self.modes["pools_terms"] = True
@@ -239,6 +278,7 @@ class _Builder:
         sources: tuple[Tensor, ...],
         weights: ByTap | ByPosition,
     ) -> None:
+        """Spread each value of `sources[0]` back over its window."""
         for shape in _transposed(axes(spec.out.shape, spec.window)):
             self.by_channel(sources, (self.out(spec.out),), weights, shape)
 
@@ -252,9 +292,12 @@ class _Builder:
             spec.x.size,
             self.memory.constant(self.memory.weight_rows(np.array(softmax.FACTORS))),
         )
-        self.job.passes.append(partial(softmax.schedule_softmax, softmax=work, design=self.design))
+        add_to = partial(softmax.schedule_softmax, softmax=work, design=self.design)
+        demand = softmax.softmax_demand(work, self.memory.blocks, self.design)
+        self.job.passes.append(Pass(add_to, demand))
 
     def product(self, x: Tensor, held: Planes, out: Tensor) -> None:
+        """Multiply element by element. The cells hold one factor, in place of a weight."""
         self.modes["holds"] = True
         self.pointwise((self.flat(x), held), out, ByTap())
 
@@ -266,13 +309,11 @@ class _Builder:
         size: int = 0,
         start: int = 0,
     ) -> None:
+        """Add up the weighted sources, element by element, into `size` values from `start` on."""
         planes = self.out(out.flattened())
         outputs = (planes._replace(address=planes.at(0, start)),)
-        self.add(
-            LoopNest(
-                sources, outputs, Channels(size or out.size, 1, 1, self.design.columns), weights
-            )
-        )
+        channels = Channels(size or out.size, 1, 1, self.design.columns)
+        self.add(sources, outputs, channels, weights, (Axis(), Axis()))
 
     def by_channel(
         self,
@@ -281,18 +322,39 @@ class _Builder:
         weights: ByTap | ByPosition,
         shape: tuple[Axis, Axis],
     ) -> None:
+        """Slide a window over each channel by itself, as a pool does."""
         channels = Channels(sources[0].shape[0], 1, 1, self.design.columns)
-        self.add(
-            LoopNest(tuple(map(self.memory.planes, sources)), outputs, channels, weights, *shape)
-        )
+        self.add(tuple(map(self.memory.planes, sources)), outputs, channels, weights, shape)
 
-    def add(self, sums: LoopNest) -> None:
-        sums = dataclasses.replace(sums, holds=bool(self.modes.get("holds")))
-        tile = choose_tile(sums, self.memory.blocks, self.design)
-        assert tile
-        self.job.passes.append(
-            partial(schedule_loop_nest, sums=sums, tile=tile, design=self.design)
+    def add(
+        self,
+        sources: tuple[Planes, ...],
+        outputs: tuple[Planes, ...],
+        channels: Channels,
+        weights: Filters | ByTap | ByPosition,
+        shape: tuple[Axis, Axis],
+        *,
+        bias: int | None = None,
+        pool: tuple[int, int] | None = None,
+    ) -> None:
+        """Give the job a pass over this loop nest, with its quickest tile."""
+        nest = LoopNest(
+            sources=sources,
+            outputs=outputs,
+            channels=channels,
+            weights=weights,
+            rows=shape[0],
+            columns=shape[1],
+            holds=bool(self.modes.get("holds")),
+            largest=bool(self.modes.get("pools_terms")),
+            bias=bias,
+            pool=pool,
         )
+        chosen = choose_tile(nest, self.memory.blocks, self.design)
+        assert chosen
+        tile, demand = chosen
+        add_to = partial(schedule_loop_nest, nest=nest, tile=tile, design=self.design)
+        self.job.passes.append(Pass(add_to, demand, nest.products))
 
     def flat(self, tensor: Tensor) -> Planes:
         return self.memory.planes(tensor.flattened())
@@ -302,17 +364,19 @@ class _Builder:
         return self.memory.planes(Tensor(self.job.module.specs[-1].name, tensor.shape))
 
     def pooled(self, pool: specs.MaxPool) -> tuple[Planes, ...]:
-        self.modes["winners"] = bool(pool.argmax)
+        """Where a max-pool's words go, and its argmax if that is wanted."""
+        self.modes[formats.SENDS_ARGMAX] = bool(pool.argmax)
         return (self.out(pool.out), *([self.memory.planes(pool.argmax)] if pool.argmax else []))
 
     def read(self, x: Tensor) -> Planes:
+        """Where to load `x` from: through its table, if that is implied."""
         lookup = self.implied.get(x.name)
         if isinstance(lookup, specs.Lookup):
             return self.looked_up(lookup, Tensor(lookup.x.name, x.shape))
         return self.memory.planes(x)
 
     def unpooled(self, dy: Tensor) -> tuple[Planes, Planes | None]:
-        """`dy`, or else the words and argmax that imply it."""
+        """Where to load `dy` from. If a max-pool's gradient is implied, its words and argmax."""
         pool = self.implied.get(dy.name)
         if not isinstance(pool, specs.MaxPoolGradient):
             return self.memory.planes(dy), None
@@ -320,17 +384,19 @@ class _Builder:
         return self.memory.planes(pool.dy), self.memory.planes(pool.argmax, formats.ARGMAX)
 
     def looked_up(self, spec: specs.Lookup | specs.LookupGradient, x: Tensor) -> Planes:
+        """`x`, to be loaded through the table of `spec`."""
         self.table(spec, formats.TABLE)
         return self.memory.planes(x, formats.LOOKUP)
 
     def table(
         self, spec: specs.Lookup | specs.LookupGradient | specs.SoftmaxGradient, target: int
     ) -> None:
+        """Have the job load the table of `spec` before its passes."""
         # A function's table is indexed by a word's own bits, which put the negative half last.
         turn = spec.table.size // 2 if target == formats.TABLE else 0
         beats = self.design.table_beats
         address = self.memory.copy(
-            spec.table, beats, lambda table: np.roll(table, turn).astype("<i2")
+            spec.table, beats, lambda table: np.roll(table, turn).astype("<i2"), form=target
         )
         self.job.table, self.job.indexed = (target, address, beats), spec
 
@@ -339,21 +405,30 @@ class _Builder:
         weight: Array,
         channels: Channels,
         terms: int,
-        spacing: int,
-        arrange: Callable[..., np.ndarray],
+        pack: Callable[..., np.ndarray],
+        **options: Any,
     ) -> Filters:
-        rows = ceil_div(channels.bundles * channels.units * terms * spacing, BANKS)
-        address = self.memory.copy(weight, rows * self.design.row_beats, arrange) if rows else 0
-        return Filters(address, spacing)
+        """A copy of `weight` as `pack` lays it out, with `terms` weights for each output."""
+        spacing = BANKS if options.get("skips") else 1
+        rows = ceil_div(channels.sweeps * channels.panels * terms * spacing, BANKS)
+        if not rows:
+            return Filters(0, spacing)
+        arrange = partial(pack, channels=channels, **options)
+        form = (pack, channels, *options.values())
+        return Filters(
+            self.memory.copy(weight, rows * self.design.row_beats, arrange, form), spacing
+        )
 
     def ones(self, count: int) -> ByTap:
         return ByTap(self.memory.constant(self.memory.weight_rows(np.ones(count))), count)
 
     def factors(self, count: int) -> ByTap:
+        """Room for the weights that align an `Add`'s or a `Concat`'s parts, anew at each run."""
         self.job.factors = self.memory.take(ceil_div(count, BANKS) * self.design.row_beats)
         return ByTap(self.job.factors, count)
 
     def reciprocals(self, array: Array, of_output: bool) -> ByPosition:
+        """A copy of an average pool's reciprocals, each in a row of its own."""
         beats = self.design.row_beats
         arrange = self.memory.weight_rows
         address = self.memory.copy(

@@ -1,4 +1,8 @@
-"""Descriptors for sums that stay in their lanes: every spec but weight gradients and softmax."""
+"""Descriptors for sliding sums of products: convolutions, pools and element-wise operations.
+
+Each lane of the array works on its own sample. A `LoopNest` says what is computed, a `Tile` how
+much of it fits the buffers at once, and `schedule_loop_nest` writes the descriptors.
+"""
 
 import itertools
 import math
@@ -17,16 +21,17 @@ _POINT = Axis()
 
 
 class Filters(NamedTuple):
-    """Weights of its own for each unit, by channel, row and column."""
+    """A layer's weights: each panel has its own, by input channel, row and column."""
 
     address: int
-    spacing: int = 1  # of the weights' addresses: four where a winner chooses
+    spacing: int = 1  # of the weights' addresses: four where each lane's argmax chooses one
 
 
 class ByTap(NamedTuple):
-    """The weight's address is the term's number in a window that is `columns` wide.
+    """Weights that all channels share, one for each term: a pool's ones, or an `Add`'s factors.
 
-    The weight buffer is filled once from `address`, if there is one.
+    A weight's address is `first` plus the term's number in a window that is `columns` wide. The
+    weight buffer is filled once from `address`, if there is one.
     """
 
     address: int | None = None
@@ -36,17 +41,21 @@ class ByTap(NamedTuple):
 
 
 class ByPosition(NamedTuple):
-    """A row of the weight buffer for each position of the output, or else of the input."""
+    """Weights that differ by position: an average pool's reciprocals.
+
+    There is a row of the weight buffer for each position of the output, or else of the input.
+    """
 
     planes: Planes
     of_output: bool
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class LoopNest:
-    """A sliding sum of products over `sources[0]`.
+    """One sliding sum of products: its operands in memory, and its shape.
 
-    Further sources are its argmax, the operand that the cells hold, or the second term.
+    The window slides over `sources[0]`. A second source is its argmax, the other factor of each
+    product, or a second term.
     """
 
     sources: tuple[Planes, ...]
@@ -55,18 +64,27 @@ class LoopNest:
     weights: Filters | ByTap | ByPosition
     rows: Axis = _POINT
     columns: Axis = _POINT
-    holds: bool = False
+    holds: bool = False  # each product takes a vector of `sources[1]`, in place of a weight
+    largest: bool = False  # the result is the largest term, not the sum
     bias: int | None = None  # its address
     pool: tuple[int, int] | None = None  # the sums in a window of a max-pool
 
     @cached_property
     def layers(self) -> int:
-        """Sources that take room in the input buffer."""
+        """How many of the sources take room in the input buffer."""
         return sum(source.target != formats.ARGMAX for source in self.sources)
 
     @property
     def kernel(self) -> tuple[int, int, int]:
         return self.channels.inputs, self.rows.kernel, self.columns.kernel
+
+    @property
+    def products(self) -> int:
+        """How many the array makes with a layer's weights, for one sample."""
+        if not isinstance(self.weights, Filters):
+            return 0
+        pairs = self.channels.groups * self.channels.outputs * self.channels.inputs
+        return pairs * self.rows.taps_inside * self.columns.taps_inside
 
     def longest_piece(self, design: Design) -> int:
         """The most terms whose operands fit the buffers."""
@@ -79,107 +97,110 @@ class LoopNest:
 
 
 class Tile(NamedTuple):
-    """The outputs that are made from one filling of the buffers, and the room that it takes."""
+    """How a loop nest is cut: the outputs that one filling of the buffers makes."""
 
-    units: int
+    panels: int
     rows: int
     columns: int
     terms: int  # in a piece; where a sum has more, the tile is one sum
-    vectors: int
-    weight_rows: int
+    vectors: int  # that it takes in the input buffer
+    weight_rows: int  # and in the weight buffer
 
 
 class _Part(NamedTuple):
-    """A piece of the sums of a tile."""
+    """The work between two loads: one tile's outputs, and one piece of their kernel."""
 
     block: int
-    bundle: int
-    units: range
+    sweep: int
+    panels: range
     rows: range
     columns: range
     piece: Piece
 
 
 def schedule_loop_nest(
-    schedule: Schedule, sums: LoopNest, tile: Tile, blocks: int, design: Design
+    schedule: Schedule, nest: LoopNest, tile: Tile, blocks: int, design: Design
 ) -> None:
-    tiler = _Tiler(schedule, sums, tile, design)
-    every_piece = pieces(sums.kernel, tile.terms)
-    for block, bundle, rows, columns, units in itertools.product(
+    """Add the descriptors that compute `nest`, tile by tile, for `blocks` blocks of the batch."""
+    tiler = _Tiler(schedule, nest, tile, design)
+    every_piece = pieces(nest.kernel, tile.terms)
+    for block, sweep, rows, columns, panels in itertools.product(
         range(blocks),
-        range(sums.channels.bundles),
-        cut(sums.rows.outputs, tile.rows),
-        cut(sums.columns.outputs, tile.columns),
-        sums.channels.even_chunks(tile.units),
+        range(nest.channels.sweeps),
+        cut(nest.rows.outputs, tile.rows),
+        cut(nest.columns.outputs, tile.columns),
+        nest.channels.even_chunks(tile.panels),
     ):
-        parts = [_Part(block, bundle, units, rows, columns, piece) for piece in every_piece]
+        parts = [_Part(block, sweep, panels, rows, columns, piece) for piece in every_piece]
         parts = [part for part in parts if all(tiler.box(part)[1:])] or parts[:1]
         for part in parts:
             tiler.run(part, ends=part is parts[-1], tail=block == blocks - 1)
 
 
 class _Tiler:
-    def __init__(self, schedule: Schedule, sums: LoopNest, tile: Tile, design: Design) -> None:
-        self.schedule, self.sums, self.design = schedule, sums, design
+    """Writes the descriptors of one part after another, and tracks what the buffers hold."""
+
+    def __init__(self, schedule: Schedule, nest: LoopNest, tile: Tile, design: Design) -> None:
+        self.schedule, self.nest, self.design = schedule, nest, design
         self.vectors = Slots(schedule, range(design.vectors), tile.vectors)
         self.weights = Slots(schedule, range(design.weight_rows), tile.weight_rows)
-        if sums.bias is not None:
-            self.biases = Slots(schedule, range(BIASES), tile.units * sums.channels.width, True)
+        if nest.bias is not None:
+            self.biases = Slots(schedule, range(BIASES), tile.panels * nest.channels.width, True)
 
     def box(self, part: _Part) -> Box:
-        rows, columns, piece = self.sums.rows, self.sums.columns, part.piece
+        """The inputs that `part` reads."""
+        rows, columns, piece = self.nest.rows, self.nest.columns, part.piece
         return Box(
             part.block,
-            self.sums.channels.reads(part.bundle, part.units, piece.channels),
+            self.nest.channels.reads(part.sweep, part.panels, piece.channels),
             rows.inside(rows.reach(part.rows, piece.rows)),
             columns.inside(columns.reach(part.columns, piece.columns)),
         )
 
     def run(self, part: _Part, ends: bool, tail: bool) -> None:
-        sums, box = self.sums, self.box(part)
-        outputs = sums.channels.writes(part.bundle, part.units)
+        """Load what `part` lacks, and compute it. If it `ends` its sums, store them."""
+        nest, box = self.nest, self.box(part)
+        outputs = nest.channels.writes(part.sweep, part.panels)
         place = self.vectors.fetch(box, partial(self._load_sources, box))
         weight = self._fetch_weights(part, box)
         bias = (
             0
-            if sums.bias is None
+            if nest.bias is None
             else self.biases.fetch(outputs, partial(self._load_bias, outputs))
         )
-        width = len(outputs) // len(part.units)
-        beats = width * self.design.slices * len(sums.outputs)
+        width = len(outputs) // len(part.panels)
+        beats = width * self.design.slices * len(nest.outputs)
         for down, across in itertools.product(
-            stretches(sums.rows, part.rows, part.piece.rows),
-            stretches(sums.columns, part.columns, part.piece.columns),
+            stretches(nest.rows, part.rows, part.piece.rows),
+            stretches(nest.columns, part.columns, part.piece.columns),
         ):
             vectors = self._vector_pattern(part, box, place, down, across)
             weights = self._weight_pattern(part, box, weight, down, across)
-            if sums.holds:
+            if nest.holds:
                 held = (vectors[0] + _volume(box), *vectors[1:])
             else:
                 held = (bias, 0, 0, 0, 0, 0, width)
             terms = (
-                len(part.piece.channels) if sums.holds else len(part.piece.channels) * sums.layers
+                len(part.piece.channels) if nest.holds else len(part.piece.channels) * nest.layers
             )
             blank = not (down.taps and across.taps)
             inner = (1, 1, 1) if blank else (len(across.taps), len(down.taps), terms)
-            counts = (*inner, len(across.outputs), len(down.outputs), len(part.units))
+            counts = (*inner, len(across.outputs), len(down.outputs), len(part.panels))
             loops = tuple(zip(counts, vectors[1:], weights[1:], held[1:], strict=True))
             compute = Compute(
-                vectors[0],
-                weights[0],
-                held[0],
-                loops,
-                width,
-                beats,
-                beats,
-                0,
-                True,
-                ends,
-                blank,
-                tail,
+                vector=vectors[0],
+                weight=weights[0],
+                held=held[0],
+                loops=loops,
+                columns=width,
+                beats=beats,
+                gap=beats,
+                ends=ends,
+                blank=blank,
+                tail=tail,
             )
             corner = (part.block, outputs.start, down.outputs.start, across.outputs.start)
-            if sums.pool:
+            if nest.pool:
                 self._pooled(compute, *corner)
             else:
                 self.schedule.compute(compute)
@@ -187,30 +208,38 @@ class _Tiler:
                     self._store(counts[3:], (0, 1, 2), width, *corner)
 
     def _pooled(self, compute: Compute, block: int, channel: int, row: int, column: int) -> None:
-        """A window takes two loops, so each descriptor covers the longest of the other three."""
-        assert self.sums.pool
-        height, breadth = self.sums.pool
-        across, down, units = compute.loops[3:]
+        """Add `compute`, with a max-pool applied to its results.
+
+        The pool's window takes two of the three outer loops, so each descriptor covers only the
+        longest of columns, rows and panels.
+        """
+        assert self.nest.pool
+        height, breadth = self.nest.pool
+        across, down, panels = compute.loops[3:]
         window = (breadth, *across[1:]), (height, *down[1:])
-        outer = (_coarser(across, breadth), _coarser(down, height), units)
+        outer = (_coarser(across, breadth), _coarser(down, height), panels)
         longest = max(range(3), key=lambda level: outer[level][0])
         loops = (*compute.loops[:3], *window, outer[longest])
         turns = [range(1 if level == longest else loop[0]) for level, loop in enumerate(outer)]
-        for x, y, unit in itertools.product(*turns):
+        for x, y, panel in itertools.product(*turns):
             vector, weight, held = (
-                start + x * outer[0][n] + y * outer[1][n] + unit * units[n]
+                start + x * outer[0][n] + y * outer[1][n] + panel * panels[n]
                 for n, start in enumerate(compute[:3], 1)
             )
-            self.schedule.compute(Compute(vector, weight, held, loops, *compute[4:]))
-            corner = (channel + unit * compute.columns, row // height + y, column // breadth + x)
+            moved = compute._replace(vector=vector, weight=weight, held=held, loops=loops)
+            self.schedule.compute(moved)
+            corner = (channel + panel * compute.columns, row // height + y, column // breadth + x)
             self._store((outer[longest][0],), (longest,), compute.columns, block, *corner)
 
     def _store(
         self, counts: tuple[int, ...], levels: tuple[int, ...], width: int, *corner: int
     ) -> None:
-        """`levels` say which of column, row and unit each of `counts` steps through."""
+        """Store results from `corner` on: a block, a channel, a row and a column.
+
+        `levels` say which of column, row and panel each of `counts` steps through.
+        """
         block, channel, row, column = corner
-        rows, columns, (out, *argmax) = self.sums.rows, self.sums.columns, self.sums.outputs
+        rows, columns, (out, *argmax) = self.nest.rows, self.nest.columns, self.nest.outputs
         row = rows.first_output + row * rows.output_step
         column = columns.first_output + column * columns.output_step
         strides = (
@@ -229,29 +258,30 @@ class _Tiler:
     def _vector_pattern(
         self, part: _Part, box: Box, place: int, down: Stretch, across: Stretch
     ) -> Loop:
-        """The first address, then the stride of each loop."""
-        sums, pitch = self.sums, len(box.columns)
+        """How a compute walks the input buffer: its first address, then each loop's stride."""
+        nest, pitch = self.nest, len(box.columns)
         plane = pitch * len(box.rows)
-        row = sums.rows.input(down.outputs.start, down.taps.start) - box.rows.start
-        column = sums.columns.input(across.outputs.start, across.taps.start) - box.columns.start
-        term = _volume(box) if sums.layers > 1 else plane
-        unit = plane * sums.channels.inputs if sums.channels.apart else 0
+        row = nest.rows.input(down.outputs.start, down.taps.start) - box.rows.start
+        column = nest.columns.input(across.outputs.start, across.taps.start) - box.columns.start
+        term = _volume(box) if nest.layers > 1 else plane
+        panel = plane * nest.channels.inputs if nest.channels.apart else 0
         start = place + row * pitch + column
-        return start, 1, pitch, term, sums.columns.stride, sums.rows.stride * pitch, unit
+        return start, 1, pitch, term, nest.columns.stride, nest.rows.stride * pitch, panel
 
     def _weight_pattern(
         self, part: _Part, box: Box, place: int, down: Stretch, across: Stretch
     ) -> Loop:
-        rows, columns, piece = self.sums.rows, self.sums.columns, part.piece
-        match self.sums.weights:
+        """How a compute walks the weight buffer: its first address, then each loop's stride."""
+        rows, columns, piece = self.nest.rows, self.nest.columns, part.piece
+        match self.nest.weights:
             case Filters(spacing=spacing):
                 row, column = (
                     down.taps.start - piece.rows.start,
                     across.taps.start - piece.columns.start,
                 )
                 taps = rows.kernel * columns.kernel
-                unit = taps * self.sums.channels.inputs * self.sums.layers
-                pattern = (row * columns.kernel + column, 1, columns.kernel, taps, 0, 0, unit)
+                panel = taps * self.nest.channels.inputs * self.nest.layers
+                pattern = (row * columns.kernel + column, 1, columns.kernel, taps, 0, 0, panel)
             case ByTap(columns=pitch, first=first):
                 row = rows.first_tap + down.taps.start * rows.tap_step
                 column = columns.first_tap + across.taps.start * columns.tap_step
@@ -272,23 +302,23 @@ class _Tiler:
 
     def _load_sources(self, box: Box, place: int) -> None:
         pitch = len(box.columns)
-        for layer, source in enumerate(self.sums.sources):
+        for layer, source in enumerate(self.nest.sources):
             own = place if source.target == formats.ARGMAX else place + layer * _volume(box)
             load_box(self.schedule, source, box, own, pitch * len(box.rows), pitch)
 
     def _load_bias(self, outputs: range, place: int) -> None:
-        assert self.sums.bias is not None
-        self.schedule.load(formats.BIAS, self.sums.bias + outputs.start, place, len(outputs))
+        assert self.nest.bias is not None
+        self.schedule.load(formats.BIAS, self.nest.bias + outputs.start, place, len(outputs))
 
     def _fetch_weights(self, part: _Part, box: Box) -> int:
-        """The address of the part's first weight."""
-        sums = self.sums
-        match sums.weights:
+        """Load the part's weights unless they are there, and return the address of the first."""
+        nest = self.nest
+        match nest.weights:
             case Filters(address, spacing):
-                unit = math.prod(sums.kernel) * sums.layers
-                first = part.bundle * sums.channels.units + part.units.start
-                start = first * unit + part.piece.start(sums.rows, sums.columns)
-                count = (len(part.units) - 1) * unit + part.piece.size * sums.layers
+                panel = math.prod(nest.kernel) * nest.layers
+                first = part.sweep * nest.channels.panels + part.panels.start
+                start = first * panel + part.piece.start(nest.rows, nest.columns)
+                count = (len(part.panels) - 1) * panel + part.piece.size * nest.layers
                 return self._fetch_rows(address, start * spacing, count * spacing)
             case ByTap(int() as address, count):
                 return self._fetch_rows(address, 0, min(count, BANKS * self.design.weight_rows))
@@ -301,6 +331,7 @@ class _Tiler:
         return 0
 
     def _fetch_rows(self, address: int, start: int, count: int) -> int:
+        """Fetch the rows with `count` weights from `start` on, and return the first's address."""
         rows, beats = range(start // BANKS, ceil_div(start + count, BANKS)), self.design.row_beats
 
         def fill(row: int) -> None:
@@ -315,4 +346,5 @@ def _volume(box: Box) -> int:
 
 
 def _coarser(loop: Loop, factor: int) -> Loop:
+    """The loop that takes `factor` turns of `loop` at a time."""
     return loop[0] // factor, *(stride * factor for stride in loop[1:])

@@ -1,4 +1,8 @@
-"""The order in which the core takes weights and biases, and gives back gradient sums."""
+"""Reordering weights and biases for the core, and its gradient sums for the host.
+
+The array reads a weight for each of its columns at once, so weights lie by panel, term and column.
+Columns that a panel leaves idle get zeros.
+"""
 
 import numpy as np
 
@@ -8,15 +12,17 @@ from ftrain.numbers import ceil_div
 
 
 def forward_filters(weight: np.ndarray, channels: Channels) -> np.ndarray:
-    return _by_unit(weight.reshape(channels.groups, channels.outputs, -1), channels)
+    """Lay out a layer's weights for its forward pass."""
+    return _by_panel(weight.reshape(channels.groups, channels.outputs, -1), channels)
 
 
 def backward_filters(
     weight: np.ndarray, channels: Channels, rows: Axis, columns: Axis, skips: bool
 ) -> np.ndarray:
-    """The taps that `rows` and `columns` use, with inputs and outputs exchanged.
+    """Lay out a layer's weights for its input gradient, which exchanges inputs and outputs.
 
-    With `skips`, they are taps of a window one larger, and each has a weight for every winner.
+    Only the taps that `rows` and `columns` use are kept. With `skips`, a 2x2 max-pool follows the
+    layer: the window is one larger, and each tap has four weights, one for each argmax.
     """
     if skips:
         corners = ((down, across) for down in range(2) for across in range(2))
@@ -25,11 +31,11 @@ def backward_filters(
         weight = np.stack(shifted, axis=-1)
     taps = weight[:, :, rows.window_taps][:, :, :, columns.window_taps]
     by_group = taps.reshape(channels.groups, channels.inputs, channels.outputs, -1).swapaxes(1, 2)
-    return _by_unit(by_group.reshape(channels.groups, channels.outputs, -1), channels)
+    return _by_panel(by_group.reshape(channels.groups, channels.outputs, -1), channels)
 
 
-def _by_unit(filters: np.ndarray, channels: Channels) -> np.ndarray:
-    """From group, output and term, to unit, term and column."""
+def _by_panel(filters: np.ndarray, channels: Channels) -> np.ndarray:
+    """Reorder weights from group, output and term, to panel, term and column."""
     groups, outputs, terms = filters.shape
     columns = channels.columns
     padded = np.zeros((groups, ceil_div(outputs, columns) * columns, terms), "<i2")
@@ -38,17 +44,20 @@ def _by_unit(filters: np.ndarray, channels: Channels) -> np.ndarray:
 
 
 def biases(bias: np.ndarray, beat_bytes: int) -> np.ndarray:
-    """A beat for each."""
+    """Lay out biases for the core, which reads each from the low 64 bits of its own beat."""
     beats = np.zeros((len(bias), beat_bytes // 8), "<i8")
     beats[:, 0] = bias
     return beats
 
 
 def gradient_sums(
-    data: np.ndarray, channels: Channels, unit_rows: int, rows: slice, wide: bool
+    data: np.ndarray, channels: Channels, panel_rows: int, rows: slice, wide: bool
 ) -> np.ndarray:
-    """Those `rows` of each unit, by group, output and row."""
-    units = channels.bundles * channels.units
-    sums = data.view("<i8" if wide else "<i4").reshape(units, unit_rows, -1)
+    """Decode the sums that a weight gradient left in memory, by group, output and row.
+
+    `rows` picks from each panel's rows: the bias's, or the weights'.
+    """
+    panels = channels.sweeps * channels.panels
+    sums = data.view("<i8" if wide else "<i4").reshape(panels, panel_rows, -1)
     by_column = sums[:, rows, : channels.columns].swapaxes(1, 2)
     return by_column.reshape(channels.groups, -1, by_column.shape[2])[:, : channels.outputs]

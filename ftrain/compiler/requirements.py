@@ -1,4 +1,4 @@
-"""What a program asks of a design."""
+"""Checks that a design's words and accumulators are wide enough for a program."""
 
 from collections.abc import Iterator
 
@@ -10,7 +10,7 @@ from ftrain.numbers import SOFTMAX_ONE, integer_words
 
 
 def accumulator_bits(program: Program) -> Iterator[tuple[str, str, int]]:
-    """Each spec that sums, the parameter that holds its sums, and the least that may be."""
+    """For each spec that sums: its name, the parameter that holds its sums, and the bits needed."""
     assert program.words
     for spec in program.specs:
         if isinstance(spec, specs.SummingSpec):

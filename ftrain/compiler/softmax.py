@@ -1,10 +1,15 @@
-"""Descriptors for softmax, which passes over the classes three times for each slice of lanes."""
+"""Descriptors for the gradient of softmax with cross-entropy.
+
+The softmax unit takes one slice of lanes at a time, and passes over the classes three times: to
+find the largest logit, to add the powers, and to divide.
+"""
 
 import itertools
 from functools import partial
 from typing import NamedTuple
 
 from ftrain.compiler.buffers import Box, Planes, Slots, load_box
+from ftrain.compiler.demand import Demand
 from ftrain.compiler.descriptors import Compute, Schedule
 from ftrain.compiler.geometry import cut
 from ftrain.isa import formats
@@ -17,6 +22,8 @@ _TURNAROUND = 2
 
 
 class Softmax(NamedTuple):
+    """The operands of one softmax gradient."""
+
     x: Planes
     targets: Planes
     out: Planes
@@ -24,7 +31,21 @@ class Softmax(NamedTuple):
     factors: int  # their address
 
 
+def softmax_demand(softmax: Softmax, blocks: int, design: Design) -> Demand:
+    """What `schedule_softmax` asks of the core."""
+    words = blocks * design.slices * softmax.classes
+    return Demand(
+        steps=words * sum(_gap(n, design) for n in formats.SOFTMAX_CYCLES), beats=3 * words
+    )
+
+
+def _gap(cycles: int, design: Design) -> int:
+    """Cycles from one class to the next, in a pass that takes `cycles` for each lane."""
+    return cycles * design.beat_words + _TURNAROUND + design.slices
+
+
 def schedule_softmax(schedule: Schedule, softmax: Softmax, blocks: int, design: Design) -> None:
+    """Add the descriptors that compute `softmax` for `blocks` blocks of the batch."""
     most = min(softmax.classes, design.vectors // 4)
     slots = Slots(schedule, range(design.vectors), 2 * most)
     schedule.load(formats.WEIGHTS, softmax.factors, 0, design.row_beats)
@@ -45,7 +66,7 @@ def schedule_softmax(schedule: Schedule, softmax: Softmax, blocks: int, design: 
             held=phase + 4 * part,
             loops=((2, most, 1, 0), once, once, (len(classes), 1, 0, 0)),
             beats=phase == formats.DIVIDE,
-            gap=cycles * design.beat_words + _TURNAROUND + design.slices,
+            gap=_gap(cycles, design),
             tail=block == blocks - 1,
         )
         schedule.compute(compute)

@@ -2,13 +2,13 @@
 
 import dataclasses
 import itertools
+import math
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from typing import NamedTuple
 
 from ftrain.compiler.image import Image
 from ftrain.compiler.requirements import widened
-from ftrain.cost.analytic import Cost, modules_of, rough_cost, workloads
+from ftrain.cost.analytic import AnalyticModel, Cost, total
 from ftrain.cost.resources import estimate_resources
 from ftrain.errors import FtrainError
 from ftrain.ir.specs import Program
@@ -31,18 +31,37 @@ _BUFFERS = (
     (2048, 1024, 1024),
     (2048, 512, 512),
 )
-# The rough count cannot tell designs apart that are closer than this.
+# The analytic model cannot tell designs apart that are closer than this.
 _CLOSE = 1.1
 
 
-class Candidate(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class Candidate:
+    """A design with a strategy. Its step is priced, by the analytic model, only when asked."""
+
     design: Design
     strategy: str
     resources: dict[str, int]  # under `per-module`, the most that any of its designs takes
     fits: bool
-    products: float  # that a step makes
-    cost: Cost  # of that, by the rough count
-    seconds: float  # of that, with reconfiguration
+    search: "Search" = dataclasses.field(compare=False, repr=False)
+
+    @cached_property
+    def cost(self) -> Cost:
+        search = self.search
+        beat = beat_cycles(self.design, search.target)
+        return total(search.model.costs(self.design, search.program.capacity, beat))
+
+    @property
+    def seconds(self) -> float:
+        """Of a step, with reconfiguration."""
+        target = self.search.target
+        loads = len(self.search.model.modules) if self.strategy == PER_MODULE else 0
+        return self.cost.cycles / (target.clock_mhz * 1e6) + loads * target.reconfiguration_seconds
+
+    @property
+    def products(self) -> int:
+        """How many a step makes."""
+        return self.search.products
 
     def __str__(self) -> str:
         design = self.design
@@ -83,7 +102,7 @@ class Search:
         words = integer_words(program.words)
         self.program, self.hardware = program, hardware
         self.target = load_target(hardware.target)
-        self.workloads = workloads(program, modules_of(program))
+        self.model = AnalyticModel(program)
         bits = words.bits
         widths = Design(bits, sum_bits=2 * bits + 12, gradient_bits=2 * bits + 24)
         self._base = widened(widths, program)
@@ -99,7 +118,7 @@ class Search:
             if self.hardware.multipliers is None:
                 return min(pool, key=lambda c: max(c.resources[n] / room[n] for n in room))
         else:
-            pool = [candidate for candidate in pool if candidate.fits]
+            pool = _contenders([candidate for candidate in pool if candidate.fits])
         quickest = min(pool, key=lambda candidate: candidate.seconds)
         pool = [c for c in pool if c.strategy == quickest.strategy]
         return min(
@@ -141,9 +160,7 @@ class Search:
         pool = [c for c in Search(self.program, free).candidates(design.multipliers) if c.fits]
         if not pool:
             return "no design fits it, so use fewer --bits or a larger --target"
-        nearest = min(
-            pool, key=lambda c: (c.strategy != RESIDENT, -c.design.multipliers, c.seconds)
-        )
+        nearest = max(pool, key=lambda c: (c.strategy == RESIDENT, c.design.multipliers))
         free = dataclasses.replace(
             free, multipliers=nearest.design.multipliers, strategy=nearest.strategy
         )
@@ -182,34 +199,53 @@ class Search:
         )
 
     def _strategies(self, design: Design) -> Iterator[Candidate]:
-        target, beat = self.target, beat_cycles(design, self.target)
-        costs = [rough_cost(work, design, self.program.capacity, beat) for work in self.workloads]
-        cost = Cost(*map(sum, zip(*costs, strict=True)))
-        seconds = cost.cycles / (target.clock_mhz * 1e6)
-        products = self.program.capacity * sum(work.products for work in self.workloads)
+        target = self.target
         if self.hardware.strategy != PER_MODULE:
             resources = estimate_resources(design, target.family)
             fits = not shortages(resources, target)
-            yield Candidate(design, RESIDENT, resources, fits, products, cost, seconds)
+            yield Candidate(design, RESIDENT, resources, fits, self)
             # Reconfiguring only slows a step, so it is the last way to fit a target that was named.
             if fits or self.hardware.strategy or not self.hardware.target:
                 return
         parts = (dataclasses.replace(design, units=units) for units in self._module_units)
         resources = _largest([estimate_resources(part, target.family) for part in parts])
-        seconds += len(self.workloads) * target.reconfiguration_seconds
-        yield Candidate(
-            design, PER_MODULE, resources, not shortages(resources, target), products, cost, seconds
-        )
+        yield Candidate(design, PER_MODULE, resources, not shortages(resources, target), self)
 
     @cached_property
     def _module_units(self) -> set[Unit]:
-        return {job.units for job in Image(self.program, self._base).jobs}
+        kinds = self.model.jobs(self._base, self.program.capacity)
+        return {job.units for jobs in kinds.values() for job in jobs}
+
+    @cached_property
+    def products(self) -> int:
+        """How many a step makes, on any design."""
+        return self.model.products(self._base, self.program.capacity)
 
     def _oddness(self, candidate: Candidate) -> tuple[float, ...]:
         design = candidate.design
         buffers = _BUFFERS.index((design.vectors, design.weight_rows, design.gradient_rows))
         columns = abs(log2(design.columns) - log2(self._base.columns))
         return design.multipliers, buffers, columns, candidate.seconds
+
+
+def _contenders(pool: list[Candidate]) -> list[Candidate]:
+    """Each strategy's candidates, from the largest arrays down until they fall clearly behind."""
+    kept = []
+    for strategy in (RESIDENT, PER_MODULE):
+        own = sorted((c for c in pool if c.strategy == strategy), key=_size, reverse=True)
+        fewest = math.inf
+        for _, group in itertools.groupby(own, _size):
+            alike = list(group)
+            cycles = min(candidate.cost.cycles for candidate in alike)
+            if cycles > fewest * _CLOSE:
+                break
+            fewest = min(fewest, cycles)
+            kept += alike
+    return kept
+
+
+def _size(candidate: Candidate) -> int:
+    return candidate.design.multipliers
 
 
 def _largest(needs: Sequence[dict[str, int]]) -> dict[str, int]:

@@ -11,7 +11,7 @@ from ftrain.numbers import DEFAULT_BITS, MAX_BITS, MIN_BITS, Format
 
 ADDRESS_BITS = 32
 MEMORY_WORD_BITS = 16
-# A 2x2 pool has four possible winners, so buffers offer four operands at once.
+# A 2x2 max-pool's argmax has four values, so buffers offer four operands at once.
 BANKS = 4
 BIASES = 512
 SOFTMAX_TOTAL_BITS = 32

@@ -1,7 +1,8 @@
-"""Where each field lies in the three kinds of descriptor, and in a job's settings.
+"""The binary format of the core's instructions, which the compiler writes and the hardware reads.
 
-Counts are stored less one. A *jump* is what an address gains when its loop steps on and all
-the loops inside that one start again.
+There are three kinds of instruction, or *descriptor*: load, compute and store. Each job also has a
+record of settings. Counts are stored less one. Loops store *jumps* in place of strides: what an
+address gains when that loop steps on, and all the loops inside it start again.
 """
 
 from collections.abc import Mapping
@@ -33,16 +34,18 @@ ARGMAX, WEIGHTS, BIAS, TABLE, POWERS, SETTINGS, FENCE = range(4, 11)
 QUEUES = 11
 TARGET_BITS = 4
 
+# A mode's name is also that of its signal in the HDL.
+SENDS_ARGMAX = "winners"
 MODES = (
     "holds",  # the other operand is a vector that the cells hold, in place of a weight
     "matches",  # hold 1 where that vector equals the weight's address, anew for each term
     "across",  # sum across the lanes, into the row at the weight's address
     "wide",  # send those sums out in 64 bits
-    "skips",  # each lane's winner chooses among four weights, or four vectors if `across`
+    "skips",  # each lane's argmax chooses among four weights, or four vectors if `across`
     "adds_bias",
     "pools_terms",  # keep the largest of the inner loops' terms; the weight's address is its tap
     "pools_sums",  # keep the largest of the sums of the next two loops
-    "winners",  # send the taps after the largest words
+    SENDS_ARGMAX,  # send the tap of each largest word after it
     "relu",
     "softmax",
 )
@@ -52,8 +55,11 @@ FIND_PEAK, ADD_POWERS, DIVIDE = range(3)
 SOFTMAX_CYCLES = (2, 10, 32)
 
 
-class Layout:
-    """Fields packed into 64-bit words, so that none straddles two beats."""
+class BitFields:
+    """The position of each field in one kind of record.
+
+    Fields are packed into 64-bit words, so that none straddles two beats of the bus.
+    """
 
     def __init__(self, widths: dict[str, int], bus_bits: int) -> None:
         self.widths = widths
@@ -69,7 +75,7 @@ class Layout:
         self.beats = self.bits // bus_bits
 
     def pack(self, fields: Mapping[str, ArrayLike], count: int) -> bytes:
-        """`count` records. Values wrap to their fields' widths, as addresses do in hardware."""
+        """Encode `count` records. Values wrap to their fields' widths, as addresses do."""
         words = np.zeros((count, self.bits // 64), "<u8")
         for name, values in fields.items():
             word, offset = divmod(self.offsets[name], 64)
@@ -79,13 +85,16 @@ class Layout:
 
 
 class Formats(NamedTuple):
-    loads: Layout
-    computes: Layout
-    stores: Layout
-    settings: Layout
+    """The fields of each kind of record."""
+
+    loads: BitFields
+    computes: BitFields
+    stores: BitFields
+    settings: BitFields
 
 
 def _loops(levels: int, count_bits: int, addresses: dict[str, int]) -> dict[str, int]:
+    """The widths of a loop nest's fields: its first addresses, and each loop's count and jumps."""
     fields = dict(addresses)
     for level in range(levels):
         fields[f"count{level}"] = count_bits
@@ -95,6 +104,7 @@ def _loops(levels: int, count_bits: int, addresses: dict[str, int]) -> dict[str,
 
 @cache
 def formats(design: Design) -> Formats:
+    """The records of `design`. A field is as wide as the buffer or the memory that it indexes."""
     count_bits, address = design.vector_address_bits, {"address": design.beat_address_bits}
     load = {
         **_loops(LOAD_LOOPS, count_bits, {**address, "place": design.place_bits}),
@@ -126,5 +136,5 @@ def formats(design: Design) -> Formats:
         **dict.fromkeys(MODES, 1),
     }
     return Formats(
-        *(Layout(fields, design.bus_bits) for fields in (load, compute, store, settings))
+        *(BitFields(fields, design.bus_bits) for fields in (load, compute, store, settings))
     )

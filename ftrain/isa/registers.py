@@ -32,7 +32,7 @@ REGISTERS = (
     Register("cycles_low", "read", "Cycles from the start to the end"),
     Register("cycles_high", "read", "Their upper bits"),
     Register("scratch", "write", "Does nothing: for testing the port"),
-    Register("patience", "write", "Cycles without progress that count as a stall"),
+    Register("watchdog", "write", "Cycles without progress that count as a stall"),
     *(
         register
         for stream in STREAMS

@@ -6,9 +6,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ftrain.compiler import fusion
 from ftrain.controllers.module import Placement, Stage, alternating_stages, balanced_stages
-from ftrain.cost.analytic import modules_of, rough_cost, workloads
+from ftrain.cost.analytic import AnalyticModel
 from ftrain.cost.designs import PER_MODULE, beat_cycles, choose_design
 from ftrain.ir import specs
 from ftrain.ir.fusion import Module
@@ -22,26 +21,24 @@ _MICROBATCHES = (1, 2, 4, 8, 16, 32)
 
 
 def place(program: Program, hardware: Hardware) -> Placement:
-    """The quickest by the rough count. Where each stage reconfigures, the batch stays whole."""
-    modules = modules_of(program)
+    """The quickest by the analytic model. Where each stage reconfigures, the batch stays whole."""
+    model = AnalyticModel(program)
     if hardware.strategy == PER_MODULE:
-        return Placement(alternating_stages(modules, hardware.devices), program.capacity)
+        return Placement(alternating_stages(model.modules, hardware.devices), program.capacity)
     sizes = dict.fromkeys(ceil_div(program.capacity, count) for count in _MICROBATCHES)
-    options = (o for size in sizes for o in _balanced(program, modules, size, hardware))
+    options = (o for size in sizes for o in _balanced(program, model, size, hardware))
     return min(options, key=lambda option: option[0])[1]
 
 
 def _balanced(
-    program: Program, modules: list[Module], microbatch: int, hardware: Hardware
+    program: Program, model: AnalyticModel, microbatch: int, hardware: Hardware
 ) -> Iterator[tuple[float, Placement]]:
     """Good cuts for this microbatch, and about how many seconds a step then takes."""
-    target = load_target(hardware.target)
+    target, modules = load_target(hardware.target), model.modules
     design = choose_design(dataclasses.replace(program, capacity=microbatch), hardware)
     microbatch = min(ceil_div(microbatch, design.lanes) * design.lanes, program.capacity)
-    beat, groups = beat_cycles(design, target), list(_groups(program, modules))
-    own = [
-        rough_cost(work, design, microbatch, beat).cycles for work in workloads(program, modules)
-    ]
+    beat, groups = beat_cycles(design, target), list(_groups(program, model))
+    own = [cost.cycles for cost in model.costs(design, microbatch, beat)]
     before = np.cumsum([0, *own])[[0, *(group.stop for group in groups)]]
     computing = (before - before[:, None]) / (target.clock_mhz * 1e6)
     joined = [Module(tuple(s for n in group for s in modules[n].specs)) for group in groups]
@@ -58,9 +55,9 @@ def _balanced(
         yield sum(times) + (count - 1) * slowest, Placement(stages, microbatch)
 
 
-def _groups(program: Program, modules: list[Module]) -> Iterator[range]:
+def _groups(program: Program, model: AnalyticModel) -> Iterator[range]:
     """Modules that stay together: a pool's gradient keeps its short form only within a device."""
-    implied = fusion.implied_specs(program, True)
+    implied, modules = model.implied, model.modules
     start = 0
     waiting: set[str] = set()
     for index, module in enumerate(modules):

@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from functools import cached_property
+from functools import cache, cached_property, partial
 
 import numpy as np
 
 from ftrain.compiler.image import Image
-from ftrain.cost.analytic import Cost, rough_cost, workloads
+from ftrain.cost.analytic import AnalyticModel, Cost
 from ftrain.cost.designs import beat_cycles, choose
 from ftrain.ir import specs
 from ftrain.ir.specs import Array, Handle, Program
@@ -20,28 +20,32 @@ from ftrain.targets import load_target
 _START_EXCHANGES = 2 * len(STREAMS) + 7
 # Up to this many blocks of the batch are followed. The cost of more lies on a line through two.
 _FOLLOWED_BLOCKS, _LINE = 8, (2, 4)
+# Of a start with more jobs than this, one of each kind is followed.
+_FOLLOWED_JOBS = 128
 
 
 class ModelledDevice:
-    """Following descriptors takes time, so a program past `most_cycles` gets the rough count."""
+    """Following descriptors takes time, so a program past `most_cycles` gets the analytic model."""
 
     def __init__(self, program: Program, hardware: Hardware, most_cycles: float) -> None:
         self.target = load_target(hardware.target)
         self.choice = choose(program, hardware)
         self.design = design = self.choice.design
         self.image = Image(program, design)
-        self.workloads = workloads(program, [job.module for job in self.image.jobs])
+        self._model = AnalyticModel(program, [job.module for job in self.image.jobs])
         self._beat = beat_cycles(design, self.target)
         self._known: dict[tuple[range, int, bool], list[Cost]] = {}
         followed = min(program.capacity, _FOLLOWED_BLOCKS * design.lanes)
-        rough = self._rough(range(len(self.workloads)), followed)
-        self.exact = sum(cost.cycles for cost in rough) <= most_cycles
+        self._analytic = cache(partial(self._model.costs, design, beat=self._beat))
+        self.exact = sum(cost.cycles for cost in self._analytic(followed)) <= most_cycles
 
     def costs(self, span: range, samples: int, resident: bool) -> list[Cost]:
         """Of the jobs that one start runs."""
+        if not self.exact:
+            return self._analytic(samples)[span.start : span.stop]
         key = span, ceil_div(samples, self.design.lanes), resident
         if key not in self._known:
-            self._known[key] = self._follow(*key) if self.exact else self._rough(span, samples)
+            self._known[key] = self._follow(*key)
         return self._known[key]
 
     def seconds(self, cycles: float) -> float:
@@ -80,9 +84,6 @@ class ModelledDevice:
             target.link_latency_seconds + n / target.link_bytes_per_second for n in sizes
         )
 
-    def _rough(self, span: range, samples: int) -> list[Cost]:
-        return [rough_cost(self.workloads[n], self.design, samples, self._beat) for n in span]
-
     def _follow(self, span: range, blocks: int, resident: bool) -> list[Cost]:
         from ftrain.cost.cycles import price  # it imports MyHDL, for the blocks' latencies
 
@@ -91,6 +92,14 @@ class ModelledDevice:
             line = few + (more - few) * (blocks - _LINE[0]) / (_LINE[1] - _LINE[0])
             return [Cost(*cost) for cost in line.tolist()]
         image = self.image
-        schedules = image.schedules(blocks * self.design.lanes)
         design = self.design if resident else image.design_for(span)
-        return price([(schedules[n], image.jobs[n].settings) for n in span], design, self._beat)
+        # The first job pays for the start, so it stands for no other.
+        alike = [
+            span[0],
+            *(self._model.kinds[n] if len(span) > _FOLLOWED_JOBS else n for n in span[1:]),
+        ]
+        followed = [span[0], *dict.fromkeys(alike[1:])]
+        work = [(image.schedule(n, blocks), image.jobs[n].settings) for n in followed]
+        first, *others = price(work, design, self._beat)
+        costs = dict(zip(followed[1:], others, strict=True))
+        return [first, *(costs[n] for n in alike[1:])]

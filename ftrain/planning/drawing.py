@@ -35,7 +35,7 @@ def figure(plan: "Plan", *panels: Callable[["Plan", Axes], None]) -> Figure:
 
 
 def roofline(plan: "Plan", axes: Axes) -> None:
-    """Each candidate by the rough count. Only products that are made count: no skipped zeros."""
+    """Each candidate by the analytic model. Skipped zeros do not count as products."""
     design, giga = plan.design, plan.target.clock_mhz / 1000
 
     def scatter(candidates: list[Candidate], label: str, **style: Any) -> None:

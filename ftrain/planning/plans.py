@@ -53,7 +53,7 @@ def training_program(graph: Graph, recipe: Recipe, samples: int) -> Program:
 
 
 def forecast(run: Run, hardware: Hardware) -> dict[str, Any]:
-    """What the run's steps would take on the target, by the rough count, which takes no time."""
+    """What the run's steps would take on the target, by the analytic model."""
     program = training_program(run.model.graph, run.recipe, run.data["training_samples"])
     step = model_step(program, hardware, most_cycles=0)
     device = step.devices[0]

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from ftrain.controllers.data import ordered_batches
 from ftrain.controllers.module import segment_spans
 from ftrain.controllers.transfer import cut
-from ftrain.cost.analytic import Cost
+from ftrain.cost.analytic import Cost, total
 from ftrain.cost.designs import PER_MODULE, choose
 from ftrain.ir.specs import Program, Tensor
 from ftrain.options import Hardware
@@ -63,7 +63,7 @@ class StepTimeline:
 
     @property
     def exact(self) -> bool:
-        """Whether it was priced from descriptors, and not by the rough count."""
+        """Whether it was priced from descriptors, and not by the analytic model."""
         return all(device.exact for device in self.devices.values())
 
     def reconfigure(self, number: int) -> None:
@@ -75,16 +75,11 @@ class StepTimeline:
         self.jobs.append(Task(number, LINK, "start", device.start_seconds))
         costs = device.costs(span, samples, self.hardware.strategy != PER_MODULE)
         for index, cost in zip(span, costs, strict=True):
-            name, macs = (
-                device.image.jobs[index].module.name,
-                device.workloads[index].macs * samples,
-            )
+            job = device.image.jobs[index]
+            name, macs = job.module.name, job.spec.macs * samples
             self.jobs.append(Task(number, COMPUTE, name, device.seconds(cost.cycles)))
             if earlier := self.modules.get(name):
-                macs, cost = (
-                    macs + earlier.macs,
-                    Cost(*map(sum, zip(cost, earlier.cost, strict=True))),
-                )
+                macs, cost = macs + earlier.macs, total([cost, earlier.cost])
             if counted:
                 self.modules[name] = Entry(name, number, macs, cost)
 
@@ -100,7 +95,7 @@ def settled(program: Program, hardware: Hardware) -> Hardware:
 
 
 def model_step(program: Program, hardware: Hardware, most_cycles: float) -> StepTimeline:
-    """Programs of more than `most_cycles` get the rough count."""
+    """Programs of more than `most_cycles` get the analytic model."""
     step = StepTimeline(settled(program, hardware), program.capacity)
     pipelined = step.hardware.devices > 1 and step.hardware.parallel == "pipeline"
     (_pipeline if pipelined else _data)(step, program, most_cycles)

@@ -2,6 +2,6 @@
 
 from ftrain.synthesis.flow import build
 from ftrain.synthesis.project import Project
-from ftrain.synthesis.report import MissedClock, Report
+from ftrain.synthesis.report import MissedClock, SynthesisReport
 
-__all__ = ["MissedClock", "Project", "Report", "build"]
+__all__ = ["MissedClock", "Project", "SynthesisReport", "build"]

@@ -12,7 +12,7 @@ from ftrain.hdl.emit import emit
 from ftrain.synthesis import soc
 from ftrain.synthesis.flow import build
 from ftrain.synthesis.project import Project
-from ftrain.synthesis.report import Report
+from ftrain.synthesis.report import SynthesisReport
 from ftrain.targets import Target, load_target
 from ftrain.utilities.files import PathLike
 
@@ -30,7 +30,7 @@ def synthesise(
     force: bool = False,
     progress: bool = True,
     **settings: Any,
-) -> Report:
+) -> SynthesisReport:
     """Build the designs that `convert` would write, in the folder `out`.
 
     Of several, each gets a folder of its own, and the slowest one's report is returned.

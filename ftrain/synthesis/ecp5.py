@@ -5,8 +5,8 @@ import json
 from ftrain.errors import FtrainError
 from ftrain.synthesis.floorplan import pin_blocks
 from ftrain.synthesis.project import Project
-from ftrain.synthesis.report import MissedClock, Report
-from ftrain.synthesis.stages import Runner, Stage
+from ftrain.synthesis.report import MissedClock, SynthesisReport
+from ftrain.synthesis.stages import Runner, ToolCall
 from ftrain.synthesis.timing import read_clocks
 from ftrain.targets import RESOURCES, Target
 from ftrain.targets.target import ECP5_PART
@@ -14,7 +14,7 @@ from ftrain.utilities.generated import render, write_files
 
 _PACKAGES = {"BG": "CABGA", "MG": "CSFBGA", "TG": "TQFP"}
 _PLACED = {"lut": "TRELLIS_COMB", "ff": "TRELLIS_FF", "bram": "DP16KD", "dsp": "MULT18X18D"}
-_HARNESS = Stage(
+_HARNESS = ToolCall(
     "harness",
     "yosys",
     ("-s", "harness.ys"),
@@ -40,17 +40,17 @@ class Ecp5Route:
             *project.nextpnr_options,
         ]
         inputs, outputs = (netlist, *pins[1:]), ("routed.config", "timing.json")
-        self._route = Stage("route", "nextpnr-ecp5", arguments, inputs, outputs)
+        self._route = ToolCall("route", "nextpnr-ecp5", arguments, inputs, outputs)
         bitstream = f"{project.top}{'_timing_harness' if self._bare else ''}.bit"
         arguments = ["--compress", "routed.config", bitstream]
-        self._pack = Stage("pack", "ecppack", arguments, ("routed.config",), (bitstream,))
+        self._pack = ToolCall("pack", "ecppack", arguments, ("routed.config",), (bitstream,))
 
     @property
     def products(self) -> list[str]:
         first = (*_HARNESS.inputs[:2], *_HARNESS.products) if self._bare else ("constraints.lpf",)
         return [*first, *self._route.products, *self._pack.products]
 
-    def finish(self, runner: Runner, report: Report) -> None:
+    def finish(self, runner: Runner, report: SynthesisReport) -> None:
         self._refuse_if_too_large(report)
         if self._project.constraints is None:
             self._wrap(runner)
@@ -71,7 +71,7 @@ class Ecp5Route:
         if self._bare:
             report.notes.append(_HARNESS_NOTE)
 
-    def _refuse_if_too_large(self, report: Report) -> None:
+    def _refuse_if_too_large(self, report: SynthesisReport) -> None:
         for key, available in self._target.resources.items():
             if report.resources[key] > available:
                 raise FtrainError(

@@ -7,8 +7,8 @@ from ftrain.synthesis.ecp5 import Ecp5Route
 from ftrain.synthesis.families import FAMILIES, count_resources
 from ftrain.synthesis.programs import PROGRAMS, find_command
 from ftrain.synthesis.project import Project
-from ftrain.synthesis.report import Report
-from ftrain.synthesis.stages import Runner, Stage
+from ftrain.synthesis.report import SynthesisReport
+from ftrain.synthesis.stages import Runner, ToolCall
 from ftrain.targets import Target, load_target
 from ftrain.utilities.files import PathLike, write_atomically
 from ftrain.utilities.generated import claim, render, write_files
@@ -26,7 +26,7 @@ def build(
     seed: int = 0,
     force: bool = False,
     progress: bool = True,
-) -> Report:
+) -> SynthesisReport:
     """Build in the folder `out`. Without `route`, stop at Yosys's counts.
 
     A design that is too slow for the target's clock raises `MissedClock`.
@@ -37,7 +37,7 @@ def build(
     script = render(__package__, "synthesis.ys", project=project, family=family, synth=command)
     files = {**project.files, "synthesis.ys": script}
     outputs = ("netlist.json", "cells.json", "ports.json")
-    synthesis = Stage("synthesis", "yosys", ("-s", "synthesis.ys"), tuple(files), outputs)
+    synthesis = ToolCall("synthesis", "yosys", ("-s", "synthesis.ys"), tuple(files), outputs)
     if family.vendor_tool:
         files.update(_vendor_files(family.vendor_tool, project, target))
     router = Ecp5Route(project, target, seed) if route and not family.vendor_tool else None
@@ -55,7 +55,7 @@ def build(
     cells = json.loads((folder / "cells.json").read_text())["design"]["num_cells_by_type"]
     cells = {cell: count for cell, count in cells.items() if not cell.startswith("$")}
     resources, netlist = count_resources(family, cells), str(folder / "netlist.json")
-    report = Report(
+    report = SynthesisReport(
         project.top, target, resources, cells, netlist, logs=runner.logs, tools=runner.versions
     )
     if family.note:

@@ -40,7 +40,7 @@ class Clock:
 
 
 @dataclass
-class Report:
+class SynthesisReport:
     top: str
     target: Target
     resources: dict[str, int]  # Yosys's, for the top alone, by the keys of `RESOURCES`
@@ -101,7 +101,7 @@ class Report:
 class MissedClock(FtrainError):
     """The design was routed, but is too slow. No bitstream is made."""
 
-    def __init__(self, report: Report) -> None:
+    def __init__(self, report: SynthesisReport) -> None:
         clock = report.limiting_clock
         assert clock
         super().__init__(

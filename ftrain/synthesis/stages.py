@@ -38,7 +38,7 @@ _PHASE_TEXTS = {
 }
 
 
-class Stage(NamedTuple):
+class ToolCall(NamedTuple):
     """File names are relative to the build folder, which is all that YoWASP is sure to see."""
 
     name: str
@@ -63,7 +63,7 @@ class Runner:
         self.versions: dict[str, str] = {}
         self._progress = progress
 
-    def run(self, stage: Stage) -> None:
+    def run(self, stage: ToolCall) -> None:
         command = find_command(stage.program)
         self.versions[stage.program] = version = start_once(stage.program, *command)
         self.logs.append(str(self.folder / stage.log))
@@ -77,7 +77,7 @@ class Runner:
             self._execute(stage, command)
             self._keep(stage, entry)
 
-    def _execute(self, stage: Stage, command: list[str]) -> None:
+    def _execute(self, stage: ToolCall, command: list[str]) -> None:
         path = self.folder / stage.log
         watched = sys.stderr.isatty() or "ipykernel" in sys.modules
         with (
@@ -112,7 +112,7 @@ class Runner:
             cause = _cause(path.read_text(errors="replace")) or f"status {process.returncode}"
             raise FtrainError(f"{stage.program} failed: {cause}\nIts log is {path}")
 
-    def _restore(self, stage: Stage, entry: Path) -> bool:
+    def _restore(self, stage: ToolCall, entry: Path) -> bool:
         try:
             os.utime(entry)
             for name in stage.products:
@@ -122,7 +122,7 @@ class Runner:
             return False
         return True
 
-    def _keep(self, stage: Stage, entry: Path) -> None:
+    def _keep(self, stage: ToolCall, entry: Path) -> None:
         """A cache that is full, or that another process has just filled, fails no build."""
         with suppress(OSError), tempfile.TemporaryDirectory(dir=entry.parent) as scratch:
             whole = Path(scratch, "entry")

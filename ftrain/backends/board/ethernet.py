@@ -13,7 +13,14 @@ import numpy as np
 
 from ftrain.backends.board import packets
 from ftrain.backends.board.board import Board
-from ftrain.backends.board.packets import BEAT_BYTES, MOST_BEATS, Header, Memory, Request, Verdict
+from ftrain.backends.board.packets import (
+    BEAT_BYTES,
+    MOST_BEATS,
+    DramState,
+    Header,
+    Request,
+    Verdict,
+)
 from ftrain.errors import FtrainError
 from ftrain.numbers import ceil_div
 
@@ -107,11 +114,11 @@ class EthernetBoard(Board):
     def _await_memory(self) -> Header:
         """The BIOS takes a moment after loading to train and test the DRAM."""
         state, deadline = self._look(), time.monotonic() + 3 * TIMEOUT_SECONDS
-        while state.value == Memory.STARTING and time.monotonic() < deadline:
+        while state.value == DramState.STARTING and time.monotonic() < deadline:
             self.pause()
             state = self._look()
-        if state.value != Memory.READY:
-            what = "did not start" if state.value == Memory.STARTING else "failed its test"
+        if state.value != DramState.READY:
+            what = "did not start" if state.value == DramState.STARTING else "failed its test"
             raise FtrainError(
                 f"the DRAM of {self.name} {what}; reset the board, and read what its serial port "
                 "prints at 115,200 baud"

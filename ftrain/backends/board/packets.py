@@ -23,7 +23,7 @@ MOST_BEATS = 90  # that fit an Ethernet frame
 
 
 class Request(IntEnum):
-    LOOK = 0  # the reply's `address` is the size of memory, and its `value` a `Memory`
+    LOOK = 0  # the reply's `address` is the size of memory, and its `value` a `DramState`
     CLAIM = 1  # `value` is the session to replace
     READ_REGISTER = 2
     WRITE_REGISTER = 3
@@ -36,7 +36,7 @@ class Verdict(IntEnum):
     REFUSED = 0x81
 
 
-class Memory(IntEnum):
+class DramState(IntEnum):
     STARTING = 0
     READY = 1
     FAILED = 3

@@ -10,12 +10,12 @@ from ftrain.isa import registers
 from ftrain.isa.design import Design
 
 # Cycles without a beat or a step, after which the core gives up.
-PATIENCE = 1 << 20
+WATCHDOG_CYCLES = 1 << 20
 
 _FAULTS = {
     registers.READ_ERROR: "memory answered a read with an error",
     registers.WRITE_ERROR: "memory answered a write with an error",
-    registers.STALLED: "it made no progress for {patience:,} cycles",
+    registers.STALLED: "it made no progress for {watchdog:,} cycles",
 }
 
 
@@ -23,7 +23,7 @@ def start_registers(
     streams: Sequence[Stream], span: range, base: int, design: Design
 ) -> dict[str, int]:
     """The writes, in order, that run the jobs of `span` in memory at the byte address `base`."""
-    values = {"patience": PATIENCE}
+    values = {"watchdog": WATCHDOG_CYCLES}
     for name, stream in zip(registers.STREAMS, streams, strict=True):
         first, end = stream.starts[span.start], stream.starts[span.stop]
         values[f"{name}_address"] = (
@@ -66,7 +66,7 @@ class Driver:
         if faults or not status & registers.DONE:
             name = names[min(self.read("jobs_done"), len(names) - 1)]
             cause = (
-                faults[0].format(patience=values["patience"]) if faults else "the core was reset"
+                faults[0].format(watchdog=values["watchdog"]) if faults else "the core was reset"
             )
             raise FtrainError(f"the module {name} failed on {self._transport.name}: {cause}")
         return self.read("cycles_low") | self.read("cycles_high") << 32

@@ -10,7 +10,7 @@ import pytest
 from ftrain.backends.board import BoardBackend, bringup, ethernet, packets
 from ftrain.backends.board.board import Board
 from ftrain.backends.board.ethernet import EthernetBoard
-from ftrain.backends.board.packets import Memory, Verdict
+from ftrain.backends.board.packets import DramState, Verdict
 from ftrain.errors import FtrainError
 from ftrain.isa import registers
 from ftrain.isa.design import Design, Unit
@@ -88,7 +88,7 @@ def connect(port):
 @pytest.mark.parametrize(
     ("reply", "message"),
     [
-        ({"kind": Verdict.DONE, "value": Memory.FAILED}, "failed its test"),
+        ({"kind": Verdict.DONE, "value": DramState.FAILED}, "failed its test"),
         ({"kind": Verdict.REFUSED, "version": packets.VERSION + 1}, "another protocol"),
         ({}, "another protocol"),  # an echo
     ],

@@ -68,7 +68,7 @@ def test_a_bus_error_names_the_module_and_the_core_recovers(stream, cause):
 
 
 def test_a_module_that_never_finishes_is_named(monkeypatch):
-    monkeypatch.setattr(driver, "PATIENCE", 5000)
+    monkeypatch.setattr(driver, "WATCHDOG_CYCLES", 5000)
     modules, arguments = loaded_program()
     computes = modules.backend.image.schedules(3)[1].computes
     computes[-1] = computes[-1]._replace(after_loads=computes[-1].after_loads + 5)
