@@ -57,7 +57,7 @@ def _read_files(files: Files, reading: Reading) -> Dataset:
                 return _read_tables({part: (n, tables[n]) for part, n in parts.items()}, reading)
     from ftrain.datasets import images
 
-    return images.read_classes(files, reading)
+    return images.read(files, reading)
 
 
 def _tables_by_part(tables: Files) -> dict[str, PurePosixPath]:

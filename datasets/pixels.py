@@ -56,6 +56,18 @@ class Picture:
         image = image.convert(_MODES[channels]).resize((columns, rows), Image.Resampling.BILINEAR)
         return np.asarray(image).reshape(rows, columns, channels).transpose(2, 0, 1)
 
+    def numbers(self, size: tuple[int, int]) -> np.ndarray:
+        """As a mask of this size: each pixel's place in the palette, or its level of grey."""
+        if self._image.format == "JPEG":
+            raise FtrainError("JPEG changes the class numbers in a mask; save masks as PNG")
+        values = np.atleast_3d(np.asarray(self._image))
+        if values.shape[2] > 2 and (values[..., :3] != values[..., :1]).any():
+            raise FtrainError(
+                "a mask holds class numbers, not colours; save it grey or with a palette"
+            )
+        values = values[None, ..., 0].astype(np.uint8 if values.dtype == bool else values.dtype)
+        return resized_targets(values, self.size, size)[0]
+
 
 def with_channels(x: np.ndarray, channels: int) -> np.ndarray:
     """Grey images as RGB, or RGB as grey."""
