@@ -141,15 +141,13 @@ def _labels(
     parts: list[np.ndarray], counts: dict[str, int], reading: Reading, targets: tuple[str, ...]
 ) -> labels.Labels:
     y = np.concatenate([part.reshape(len(part), part[:1].size) for part in parts])
-    if not y.size:
-        return labels.Labels(y)
     if y.dtype == object:
         for row in np.flatnonzero((np.equal(y, np.array(None)) | np.not_equal(y, y)).any(axis=1)):
             raise FtrainError(f"the label of sample {row} is missing")
         y = np.array(y.tolist())
-    if y.dtype.kind in "buif":
+    if y.size and y.dtype.kind in "buif":
         _check_finite(y, "the labels")
-    return labels.of_array(y, counts, reading.label_kind, targets)
+    return labels.of_array(y, counts, reading.label_kind, targets, reading.ignore_class)
 
 
 def _arranged(x: Samples) -> Samples:

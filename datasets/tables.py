@@ -26,7 +26,8 @@ def from_cells(parts: dict[str, Cells], reading: Reading) -> Dataset:
         raise FtrainError("a table needs a label and at least one other column")
     places = label_columns.find(cells, reading, parts.get("test"))
     titles = ", ".join(map(cells.title, places[:FEW_CLASSES]))
-    notes = [f"The label is {titles}." if len(places) == 1 else f"The labels are {titles}."]
+    note = f"The label is {titles}." if len(places) == 1 else f"The labels are {titles}."
+    notes = [note] if places else []
     tables = _labelled(parts, places, bool(reading.label or reading.columns), notes)
     cells, storage = tables["train"][0], _storage(cells)
     labels = label_columns.read([*tables.values()], reading.label_kind, _has_pixels(cells, places))
@@ -60,6 +61,7 @@ def from_cells(parts: dict[str, Cells], reading: Reading) -> Dataset:
         ),
         notes=tuple(notes),
         storage=storage,
+        unlabelled="" if places else "it has no column of labels",
         needs_training="" if reading.columns else _not_plain(cells, described),
     )
 
@@ -144,7 +146,8 @@ def _labelled(
         with _naming(part):
             found = columns.positions(cells, roles)
             at = [place for index in places if (place := found[index]) is not None]
-            if part != "train" and (len(at) < len(places) or pd.isna(cells.columns[at[0]]).all()):
+            is_blank = at and pd.isna(cells.columns[at[0]]).all()
+            if part != "train" and (len(at) < len(places) or is_blank):
                 notes.append(f"The {part} table has no labels, so it is left for `predict`.")
             else:
                 tables[part] = _labelled_rows(cells, at, chosen, notes), at

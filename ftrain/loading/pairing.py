@@ -9,7 +9,7 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
-from ftrain import options
+from ftrain import options, zoo
 from ftrain.datasets import augment
 from ftrain.datasets.dataset import Dataset
 from ftrain.datasets.lazy import Samples
@@ -34,10 +34,12 @@ def read_both(source: Any, data: Any, recipe: Recipe) -> tuple[Model, Dataset]:
     if not model_sources.sizes_itself(source):
         model = _with_head(model_sources.load_model(source, loss=recipe.loss), recipe)
         return model, samples.read_data(data, recipe, model)
-    dataset = samples.read_data(data, recipe)
-    loss = recipe.loss or label_matching.loss_for(dataset)
-    outputs = 1 if loss == "sigmoid" and len(dataset.classes) == 2 else dataset.outputs
-    model = model_sources.load_model(source, samples.input_shapes(dataset), outputs, loss)
+    if source == "autoencoder":
+        dataset = samples.read_data(data, recipe, label_kind="none", needs_labels=False)
+    else:  # a module may turn out to be an autoencoder
+        is_named = isinstance(source, str) and source in zoo.ZOO
+        dataset = samples.read_data(data, recipe, needs_labels=is_named)
+    model = label_matching.sized_for(source, samples.input_shapes(dataset), dataset, recipe)
     return _with_head(model, recipe), dataset
 
 
@@ -46,7 +48,7 @@ def fit(
 ) -> tuple[Model, Dataset]:
     """The samples as the model takes them, and then the labels as it gives them."""
     prepared = samples.prepare(dataset, model, recipe, training=training)
-    return label_matching.match(prepared, model, training)
+    return label_matching.match(prepared, model, training, recipe)
 
 
 def model_and_data(source: Any, data: Any, recipe: Recipe) -> tuple[Model, Dataset]:

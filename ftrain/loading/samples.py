@@ -20,6 +20,7 @@ from ftrain.errors import FtrainError
 from ftrain.ir import ops
 from ftrain.ir.graph import INPUT
 from ftrain.ir.window import Shape
+from ftrain.loading.reconstruction import may_reconstruct
 from ftrain.models import pretrained
 from ftrain.models.model import Model
 from ftrain.options import Recipe
@@ -27,9 +28,12 @@ from ftrain.options import Recipe
 log = logging.getLogger(__name__)
 
 
-def read_data(data: Any, recipe: Recipe, model: Model | None = None) -> Dataset:
-    """Read labelled data, with its numbers as they are. `prepare` makes it suit the model."""
-    return datasets.load(data, **vars(_reading(recipe, model)))
+def read_data(data: Any, recipe: Recipe, model: Model | None = None, **known: Any) -> Dataset:
+    """Read data, with its numbers as they are. `prepare` makes it suit the model.
+
+    `known` are fields of `Reading`, from a caller that knows of a model that is yet to be made.
+    """
+    return datasets.load(data, **vars(_reading(recipe, model)) | known)
 
 
 def prepare(dataset: Dataset, model: Model, recipe: Recipe, training: bool = False) -> Dataset:
@@ -142,7 +146,9 @@ def _reading(recipe: Recipe, model: Model | None) -> Reading:
     size = (recipe.image_size[0], recipe.image_size[-1]) if recipe.image_size else None
     if model is None:
         kind = "numbers" if recipe.loss == "squared" else "classes" if recipe.loss else ""
-        return Reading(recipe.label, recipe.seed, kind, image_size=size)
+        return Reading(
+            recipe.label, recipe.seed, kind, image_size=size, ignore_class=recipe.ignore_class
+        )
     stored = model.preprocess or _declared(model, recipe)
     shape = _image_shape(model.graph.input_shape, stored.layout)
     if size and size != shape[1:]:
@@ -151,13 +157,17 @@ def _reading(recipe: Recipe, model: Model | None) -> Reading:
             f"{model.name} takes {shape_text(shape)}"
         )
     size = shape[1:] if stored.resizes else size
-    features = math.prod(shape)
+    kind = _label_kind(model)
     return Reading(
-        recipe.label, recipe.seed, _label_kind(model), shape, size, stored.columns, features
+        *(recipe.label, recipe.seed, kind, shape, size, stored.columns, math.prod(shape)),
+        ignore_class=model.ignored_class if recipe.ignore_class is None else recipe.ignore_class,
+        needs_labels=kind != "none",
     )
 
 
 def _label_kind(model: Model) -> str:
+    if may_reconstruct(model):
+        return "none"
     if model.multi_label:
         return "multilabel"
     if model.classes:
@@ -241,6 +251,8 @@ def _with_channels(dataset: Dataset, shape: Shape) -> Dataset:
 def _with_labels_for(model: Model, dataset: Dataset, recipe: Recipe) -> Dataset:
     """What the outputs of a model from elsewhere say about labels that it has no names for."""
     if model.classes or model.bits or not model.declared_input:
+        return dataset
+    if not dataset.outputs or may_reconstruct(model):
         return dataset
     if dataset.from_folders:
         return labels.in_sorted_order(dataset) if model.weights else dataset
