@@ -1,10 +1,16 @@
 """Loading parts of tensors into the on-chip buffers, without overwriting what is still in use."""
 
 from collections.abc import Callable, Hashable
+from functools import lru_cache
 from typing import NamedTuple
 
+import numpy as np
+
+from ftrain.compiler.affine import Walk, find_walks
 from ftrain.compiler.descriptors import Schedule
-from ftrain.isa.formats import VECTORS
+from ftrain.isa.design import BANKS, Design
+from ftrain.isa.formats import LOAD_LOOPS, VECTORS, WEIGHTS
+from ftrain.numbers import ceil_div
 
 
 class Planes(NamedTuple):
@@ -19,10 +25,18 @@ class Planes(NamedTuple):
     row: int
     vector: int
     target: int = VECTORS  # where its loads go
+    order: np.ndarray | None = None  # for each channel that loads ask for, the one in memory
 
     def at(self, block: int, channel: int = 0, row: int = 0, column: int = 0) -> int:
         inside = channel * self.channel + row * self.row + column * self.vector
         return self.address + block * self.block + inside
+
+    def reordered(self, channels: np.ndarray) -> "Planes":
+        """The tensor that has these of its channels."""
+        order = channels if self.order is None else self.order[channels]
+        if (np.diff(order) == 1).all():
+            return self._replace(address=self.at(0, int(order[0])), order=None)
+        return self._replace(order=order)
 
 
 class Box(NamedTuple):
@@ -40,15 +54,32 @@ def load_box(
     """Put `box` at `place`, its channels `plane` apart and its rows `pitch` apart, in vectors."""
     block, channels, rows, columns = box
     beats = planes.vector
-    if channels and rows and columns:
+    if not (channels and rows and columns):
+        return
+    if planes.order is None:
+        walks = [Walk((channels.start, 0), ((len(channels), 1, 1),))]
+    else:
+        walks = gather_walks(planes.order[channels.start : channels.stop])
+    for (channel, slot), loops in walks:
         schedule.load(
             planes.target,
-            planes.at(block, channels.start, rows.start, columns.start),
-            place * beats,
+            planes.at(block, channel, rows.start, columns.start),
+            (place + slot * plane) * beats,
             len(columns) * beats,
             (len(rows), planes.row, pitch * beats),
-            (len(channels), planes.channel, plane * beats),
+            *((count, step * planes.channel, gap * plane * beats) for count, step, gap in loops),
         )
+
+
+def gather_walks(indices: np.ndarray) -> list[Walk]:
+    """Walks over each of `indices` and its place among them, for loads to follow."""
+    return _gather_walks(tuple(indices.tolist()))
+
+
+@lru_cache(maxsize=1 << 10)
+def _gather_walks(indices: tuple[int, ...]) -> list[Walk]:
+    # The innermost loop often becomes the load's run.
+    return find_walks(((index, slot) for slot, index in enumerate(indices)), LOAD_LOOPS + 1)
 
 
 class Slots:
@@ -59,7 +90,7 @@ class Slots:
     """
 
     def __init__(self, schedule: Schedule, room: range, size: int, read_late: bool = False) -> None:
-        self._schedule = schedule
+        self.schedule = schedule
         self._places = room[: len(room) - size + 1 : size]
         self._read_late = read_late
         self._contents: dict[Hashable, int] = {}  # oldest first
@@ -69,7 +100,7 @@ class Slots:
 
     def fetch(self, key: Hashable, fill: Callable[[int], None]) -> int:
         """The place of `key`. If it is not there yet, `fill` is called with the place to load."""
-        schedule, contents = self._schedule, self._contents
+        schedule, contents = self.schedule, self._contents
         if self._in_use is not None:
             stores = len(schedule.stores) * self._read_late
             self._free_after[self._in_use] = (len(schedule.computes), stores)
@@ -82,3 +113,15 @@ class Slots:
             fill(contents[key])
         self._in_use = contents[key]
         return self._in_use
+
+
+def fetch_weights(slots: Slots, address: int, weights: range, design: Design) -> int:
+    """The place of the first of these weights, which are loaded from `address` if need be."""
+    if not weights:
+        return 0
+    rows, beats = range(weights.start // BANKS, ceil_div(weights.stop, BANKS)), design.row_beats
+
+    def fill(row: int) -> None:
+        slots.schedule.load(WEIGHTS, address + rows.start * beats, row * beats, len(rows) * beats)
+
+    return BANKS * slots.fetch(rows, fill) + weights.start % BANKS

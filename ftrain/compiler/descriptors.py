@@ -80,9 +80,15 @@ class Schedule:
         self._after = (max(self._after[0], computes), max(self._after[1], stores))
 
     def load(self, target: int, address: int, place: int, run: int, *loops: Loop) -> None:
+        """Add a load; or several, if it has more loops than a descriptor."""
         self.wait(len(self.computes) - _FURTHEST_BEHIND, len(self.stores) - _FURTHEST_BEHIND)
         run, merged = _merged(run, loops)
-        self.loads.append(Load(address, place, merged, run, target, *self._after))
+        if len(merged) <= formats.LOAD_LOOPS:
+            self.loads.append(Load(address, place, merged, run, target, *self._after))
+            return
+        (count, stride, spacing), *others = sorted(merged)
+        for turn in range(count):
+            self.load(target, address + turn * stride, place + turn * spacing, run, *others)
 
     def compute(self, compute: Compute) -> None:
         self.computes.append(Compute(*compute[:-1], len(self.loads)))

@@ -1,44 +1,99 @@
 """Which specs the core runs together, to save trips to memory."""
 
+from collections import defaultdict
 from collections.abc import Sequence
+from typing import NamedTuple
 
+from ftrain.compiler import views
 from ftrain.ir import specs
 from ftrain.ir.fusion import Module, chains
-from ftrain.ir.specs import Program, Spec
+from ftrain.ir.specs import Program, Spec, Tensor
 from ftrain.ir.window import Window
 
 _HALVING = Window.square(2, stride=2)
+# Their jobs have no table of their own, and load their inputs as they are.
+_TAKE_TABLES = (
+    specs.Conv
+    | specs.ConvInputGradient
+    | specs.ConvWeightGradient
+    | specs.Product
+    | specs.Add
+    | specs.Concat
+)
+_ELEMENT_WISE = (
+    specs.Product
+    | specs.Add
+    | specs.Relu
+    | specs.ReluGradient
+    | specs.Lookup
+    | specs.LookupGradient
+    | specs.Slice
+    | specs.SoftmaxGradient
+)
+
+
+class _Use(NamedTuple):
+    """How a spec that runs loads a tensor."""
+
+    reader: str
+    plane: int | None  # neighbouring values that it takes as one channel; None if it needs all
+    takes_table: bool
 
 
 def implied_specs(program: Program, skips: bool) -> dict[str, Spec]:
     """The specs that never run, by name, because their readers work from their inputs instead.
 
-    A table is applied as a convolution loads. With `skips`, a 2x2 max-pool's gradient stays in its
-    short form: a word and an argmax for each window.
+    Loads can slice, shuffle and broadcast, and apply one table in each job: see `views`. With
+    `skips`, a 2x2 max-pool's gradient stays in its short form: a word and an argmax for each
+    window.
     """
     results = {handle.name for handle in program.results}
+    implied: dict[str, Spec] = {}
+    uses: dict[str, list[_Use]] = defaultdict(list)
+    with_table: set[str] = set()
 
-    def is_implied(spec: Spec) -> bool:
-        readers = program.readers[spec.outputs[0].name]
-        if not readers or spec.name in results:
-            return False
+    def is_implied(spec: Spec, own: list[_Use]) -> bool:
         if isinstance(spec, specs.Lookup):
-            return all(_reads_only_as_input(reader, spec.name) for reader in readers)
+            return all(use.takes_table and use.reader not in with_table for use in own)
+        if isinstance(spec, views.Gather):
+            planes = {use.plane for use in own}
+            return all(plane and views.moves_whole(spec, plane) for plane in planes)
         if isinstance(spec, specs.MaxPoolGradient) and spec.window == _HALVING and skips:
-            backward = specs.ConvInputGradient | specs.ConvWeightGradient
-            return all(
-                isinstance(r, backward) and r.dy == spec.out and r.window.stride == (1, 1)
-                for r in readers
-            )
+            return all(_skips_zeros(reader, spec.out) for reader in program.readers[spec.name])
         return False
 
-    return {spec.name: spec for spec in program.specs if is_implied(spec)}
+    for spec in reversed(program.specs):
+        own = uses[spec.name]
+        if own and spec.name not in results and is_implied(spec, own):
+            implied[spec.name] = spec
+            if isinstance(spec, specs.Lookup):
+                with_table.update(use.reader for use in own)
+                own = [use._replace(takes_table=False) for use in own]
+            if isinstance(spec, specs.Lookup | views.Gather):
+                uses[spec.x.name] += own
+                continue
+        for x in spec.inputs:
+            if isinstance(x, Tensor):
+                uses[x.name].append(
+                    _Use(spec.name, _plane(spec, x), isinstance(spec, _TAKE_TABLES))
+                )
+    return implied
 
 
-def _reads_only_as_input(reader: Spec, tensor: str) -> bool:
-    if isinstance(reader, specs.ConvWeightGradient):
-        return reader.x.name == tensor != reader.dy.name  # a batch norm's statistics take both
-    return isinstance(reader, specs.Conv)
+def _skips_zeros(reader: Spec, dy: Tensor) -> bool:
+    """Whether `reader` can take `dy`, a max-pool's gradient, in its short form."""
+    if not isinstance(reader, specs.ConvInputGradient | specs.ConvWeightGradient):
+        return False
+    return reader.dy == dy and reader.window.stride == (1, 1)
+
+
+def _plane(reader: Spec, x: Tensor) -> int | None:
+    """The values in one channel of `x`, in the shape in which `jobs` has `reader` load it."""
+    if isinstance(reader, specs.Resample):
+        return None
+    if isinstance(reader, specs.Concat):
+        return x.shape[2] if reader.axis else 1
+    return 1 if isinstance(reader, _ELEMENT_WISE) else x.shape[1] * x.shape[2]
 
 
 def fuse(program: Program, implied: dict[str, Spec]) -> list[Module]:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ftrain.compiler import packing, softmax
+from ftrain.compiler import packing, resampling, softmax, views
 from ftrain.compiler.buffers import Planes
 from ftrain.compiler.demand import Demand
 from ftrain.compiler.descriptors import Schedule
@@ -151,22 +151,16 @@ class _Builder:
             case specs.LookupGradient():
                 self.product(spec.dy, self.looked_up(spec, spec.x.flattened()), spec.out)
             case specs.Add():
-                self.pointwise(tuple(map(self.flat, spec.parts)), spec.out, self.factors(2))
+                self.pointwise(
+                    tuple(map(self.flat, spec.parts)), spec.out, ByTap(self.factors(2), 2)
+                )
             case specs.Concat():
-                factors, start = self.factors(len(spec.parts)), 0
-                for index, part in enumerate(spec.parts):
-                    self.pointwise(
-                        (self.flat(part),),
-                        spec.out,
-                        factors._replace(first=index),
-                        part.size,
-                        start,
-                    )
-                    start += part.size
+                self.concat(spec)
             case specs.Slice():
-                x = self.flat(spec.x)
-                x = x._replace(address=x.at(0, spec.start * math.prod(spec.x.shape[1:])))
-                self.pointwise((x,), spec.out, self.ones(1))
+                kept = spec.start * math.prod(spec.x.shape[1:]) + np.arange(spec.out.size)
+                self.pointwise((self.flat(spec.x).reordered(kept),), spec.out, self.ones(1))
+            case specs.Resample():
+                self.resample(spec)
             case specs.SoftmaxGradient():
                 self.softmax(spec)
             case _:
@@ -187,7 +181,7 @@ class _Builder:
     def batch_norm_gradient(self, spec: specs.BatchNormGradient) -> None:
         channels = Channels(spec.out.shape[0], 1, 1, self.design.columns)
         filters = self.filters(spec.weight, channels, spec.terms, packing.forward_filters)
-        sources = (self.memory.planes(spec.dy), self.memory.planes(spec.x))
+        sources = (self.read(spec.dy), self.read(spec.x))
         shape, bias = axes(spec.x.shape, Window()), self.bias(spec.bias)
         self.add(sources, (self.out(spec.out),), channels, filters, shape, bias=bias)
 
@@ -301,19 +295,44 @@ class _Builder:
         self.modes["holds"] = True
         self.pointwise((self.flat(x), held), out, ByTap())
 
-    def pointwise(
-        self,
-        sources: tuple[Planes, ...],
-        out: Tensor,
-        weights: ByTap,
-        size: int = 0,
-        start: int = 0,
-    ) -> None:
-        """Add up the weighted sources, element by element, into `size` values from `start` on."""
-        planes = self.out(out.flattened())
-        outputs = (planes._replace(address=planes.at(0, start)),)
-        channels = Channels(size or out.size, 1, 1, self.design.columns)
-        self.add(sources, outputs, channels, weights, (Axis(), Axis()))
+    def pointwise(self, sources: tuple[Planes, ...], out: Tensor, weights: ByTap) -> None:
+        """Add up the weighted sources, element by element."""
+        channels = Channels(out.size, 1, 1, self.design.columns)
+        self.add(sources, (self.out(out.flattened()),), channels, weights, (Axis(), Axis()))
+
+    def concat(self, spec: specs.Concat) -> None:
+        """A pass for each part, which copies it to its place, times its factor."""
+        factors, start = self.factors(len(spec.parts)), 0
+        for index, part in enumerate(spec.parts):
+            row, first = divmod(index, BANKS)
+            factor = ByTap(factors + row * self.design.row_beats, first + 1, first=first)
+            width = part.shape[2] if spec.axis else 1
+            count = part.size // width
+            if spec.axis:  # each row of the part goes into a longer one
+                out = self.out(Tensor(spec.name, (count, 1, spec.out.shape[2])))
+            else:
+                out = self.out(spec.out.flattened())
+            self.add(
+                (self.read(Tensor(part.name, (count, 1, width))),),
+                (out._replace(address=out.at(0, column=start)),),
+                Channels(count, 1, 1, self.design.columns),
+                factor,
+                (Axis(), Axis(width, width)),
+            )
+            start += width if spec.axis else count
+
+    def resample(self, spec: specs.Resample) -> None:
+        memory, design = self.memory, self.design
+        work = resampling.Resampling(
+            x=memory.planes(spec.x),
+            out=self.out(spec.out),
+            map=spec.map,
+            free=spec.x.size // spec.map.inputs,
+            weights=memory.constant(memory.weight_rows(resampling.weight_words(spec.map))),
+        )
+        add_to = partial(resampling.schedule_resampling, work=work, design=design)
+        demand = resampling.resampling_demand(work, memory.blocks, design)
+        self.job.passes.append(Pass(add_to, demand))
 
     def by_channel(
         self,
@@ -324,7 +343,7 @@ class _Builder:
     ) -> None:
         """Slide a window over each channel by itself, as a pool does."""
         channels = Channels(sources[0].shape[0], 1, 1, self.design.columns)
-        self.add(tuple(map(self.memory.planes, sources)), outputs, channels, weights, shape)
+        self.add(tuple(map(self.read, sources)), outputs, channels, weights, shape)
 
     def add(
         self,
@@ -357,7 +376,7 @@ class _Builder:
         self.job.passes.append(Pass(add_to, demand, nest.products))
 
     def flat(self, tensor: Tensor) -> Planes:
-        return self.memory.planes(tensor.flattened())
+        return self.read(tensor.flattened())
 
     def out(self, tensor: Tensor) -> Planes:
         """Where the last spec's result goes, in the shape of `tensor`."""
@@ -369,24 +388,26 @@ class _Builder:
         return (self.out(pool.out), *([self.memory.planes(pool.argmax)] if pool.argmax else []))
 
     def read(self, x: Tensor) -> Planes:
-        """Where to load `x` from: through its table, if that is implied."""
-        lookup = self.implied.get(x.name)
-        if isinstance(lookup, specs.Lookup):
-            return self.looked_up(lookup, Tensor(lookup.x.name, x.shape))
-        return self.memory.planes(x)
+        """Where to load `x` from, through any specs that are implied."""
+        source, channels, lookup = views.origin(x, self.implied)
+        planes = self.memory.planes(source)
+        if lookup:
+            self.table(lookup, formats.TABLE)
+            planes = planes._replace(target=formats.LOOKUP)
+        return planes if channels is None else planes.reordered(channels)
 
     def unpooled(self, dy: Tensor) -> tuple[Planes, Planes | None]:
         """Where to load `dy` from. If a max-pool's gradient is implied, its words and argmax."""
         pool = self.implied.get(dy.name)
         if not isinstance(pool, specs.MaxPoolGradient):
-            return self.memory.planes(dy), None
+            return self.read(dy), None
         self.modes["skips"] = True
-        return self.memory.planes(pool.dy), self.memory.planes(pool.argmax, formats.ARGMAX)
+        return self.read(pool.dy), self.memory.planes(pool.argmax, formats.ARGMAX)
 
     def looked_up(self, spec: specs.Lookup | specs.LookupGradient, x: Tensor) -> Planes:
         """`x`, to be loaded through the table of `spec`."""
         self.table(spec, formats.TABLE)
-        return self.memory.planes(x, formats.LOOKUP)
+        return self.read(x)._replace(target=formats.LOOKUP)
 
     def table(
         self, spec: specs.Lookup | specs.LookupGradient | specs.SoftmaxGradient, target: int
@@ -422,10 +443,10 @@ class _Builder:
     def ones(self, count: int) -> ByTap:
         return ByTap(self.memory.constant(self.memory.weight_rows(np.ones(count))), count)
 
-    def factors(self, count: int) -> ByTap:
+    def factors(self, count: int) -> int:
         """Room for the weights that align an `Add`'s or a `Concat`'s parts, anew at each run."""
         self.job.factors = self.memory.take(ceil_div(count, BANKS) * self.design.row_beats)
-        return ByTap(self.job.factors, count)
+        return self.job.factors
 
     def reciprocals(self, array: Array, of_output: bool) -> ByPosition:
         """A copy of an average pool's reciprocals, each in a row of its own."""

@@ -10,12 +10,11 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import NamedTuple
 
-from ftrain.compiler.buffers import Box, Planes, Slots, load_box
+from ftrain.compiler.buffers import Box, Planes, Slots, fetch_weights, load_box
 from ftrain.compiler.descriptors import Compute, Loop, Schedule
 from ftrain.compiler.geometry import Axis, Channels, Piece, Stretch, cut, pieces, stretches
 from ftrain.isa import formats
 from ftrain.isa.design import BANKS, BIASES, Design
-from ftrain.numbers import ceil_div
 
 _POINT = Axis()
 
@@ -319,9 +318,11 @@ class _Tiler:
                 first = part.sweep * nest.channels.panels + part.panels.start
                 start = first * panel + part.piece.start(nest.rows, nest.columns)
                 count = (len(part.panels) - 1) * panel + part.piece.size * nest.layers
-                return self._fetch_rows(address, start * spacing, count * spacing)
+                wanted = range(start * spacing, (start + count) * spacing)
+                return fetch_weights(self.weights, address, wanted, self.design)
             case ByTap(int() as address, count):
-                return self._fetch_rows(address, 0, min(count, BANKS * self.design.weight_rows))
+                wanted = range(min(count, BANKS * self.design.weight_rows))
+                return fetch_weights(self.weights, address, wanted, self.design)
             case ByPosition(planes, of_output):
                 area = Box(0, range(1), *(part[3:5] if of_output else box[2:]))
                 fill = partial(
@@ -329,16 +330,6 @@ class _Tiler:
                 )
                 return BANKS * self.weights.fetch(area, fill)
         return 0
-
-    def _fetch_rows(self, address: int, start: int, count: int) -> int:
-        """Fetch the rows with `count` weights from `start` on, and return the first's address."""
-        rows, beats = range(start // BANKS, ceil_div(start + count, BANKS)), self.design.row_beats
-
-        def fill(row: int) -> None:
-            first = address + rows.start * beats
-            self.schedule.load(formats.WEIGHTS, first, row * beats, len(rows) * beats)
-
-        return BANKS * self.weights.fetch(rows, fill) + start % BANKS if count else 0
 
 
 def _volume(box: Box) -> int:

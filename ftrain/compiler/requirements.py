@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from ftrain.errors import FtrainError
 from ftrain.ir import specs
 from ftrain.ir.specs import Program
-from ftrain.isa.design import BANKS, SOFTMAX_TOTAL_BITS, Design
+from ftrain.isa.design import SOFTMAX_TOTAL_BITS, Design
 from ftrain.numbers import SOFTMAX_ONE, integer_words
 
 
@@ -46,8 +46,6 @@ def check(program: Program, design: Design) -> None:
             _at_most(spec.name, spec.window.taps, 1 << min(design.bits, 15), "taps in a window")
         elif isinstance(spec, specs.SoftmaxGradient):
             _at_most(spec.name, spec.x.size, (1 << SOFTMAX_TOTAL_BITS) // SOFTMAX_ONE, "classes")
-        elif isinstance(spec, specs.Concat):
-            _at_most(spec.name, len(spec.parts), BANKS * design.weight_rows, "parts")
 
 
 def _at_most(name: str, count: int, most: int, things: str) -> None:

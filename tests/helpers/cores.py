@@ -59,6 +59,11 @@ def assert_core_equals_ref(design, graph, samples, fill="random", seed=0, **opti
     """Returns the image that ran."""
     lower = lower_training if options.get("training", True) else lower_inference
     program = lower(graph, design.words, options.get("capacity", samples)).program
+    return assert_program_equals_ref(design, program, samples, fill, seed, **options)
+
+
+def assert_program_equals_ref(design, program, samples, fill="random", seed=0, **options):
+    """Returns the image that ran."""
     simulator = GuardedSimulator(options.get("stall_percent", 0))
     backend = core_backend(design, simulator)
     assert_equals_ref(backend, program, samples, fill, seed, options.get("strategy", "resident"))
