@@ -22,7 +22,7 @@ from ftrain.models.model import Model
 from ftrain.numbers import Format
 from ftrain.quant import tables
 from ftrain.quant.balancing import channel_offsets
-from ftrain.quant.exponents import History
+from ftrain.quant.exponents import History, slack_bits
 from ftrain.quant.master_weights import MasterWeights
 from ftrain.utilities import seeds
 
@@ -39,17 +39,29 @@ Ranges = tuple[int, ...]
 
 
 class PerSample:
-    """Making it loads a program on the device, in place of the last one."""
+    """Making it loads a program on the device, in place of the last one.
+
+    Given a batch of usual samples in `like`, each starts at their ranges and keeps those that
+    waste only a few bits. Most samples then need one pass, in full batches.
+    """
 
     def __init__(
-        self, modules: ModuleController, model: Model, words: Format, batch_size: int
+        self,
+        modules: ModuleController,
+        model: Model,
+        words: Format,
+        batch_size: int,
+        like: np.ndarray | None = None,
     ) -> None:
         self._model, self._words, self._backend = model, words, modules.backend
+        self._like = like if like is not None and like.min() < like.max() else None
+        self._lowering_step = 1 if like is None else slack_bits(words)
+        self._starts: dict[int, Ranges] = {}
         self._offsets = channel_offsets(
             model.graph, model.weights, partial(lower_inference, model.graph, words, 1)
         )
         deep = len(lower_inference(model.graph, words, 1, self._offsets).ranged) > _FEW_RANGES
-        self._batch_size = min(batch_size, _SMALL_BATCH) if deep else batch_size
+        self._batch_size = min(batch_size, _SMALL_BATCH) if deep and like is None else batch_size
         self._lowered = lowered = lower_inference(
             model.graph, words, self._batch_size, self._offsets, from_float=True
         )
@@ -71,9 +83,10 @@ class PerSample:
         input_ranges = np.frexp(np.concatenate([part.max(axis=1) for part in peaks]))[1]
         for range_exponent in np.unique(input_ranges).tolist():
             data = DataController(self._model, self._words, range_exponent, offsets)
-            waiting = {
-                self._start(range_exponent): np.flatnonzero(input_ranges == range_exponent).tolist()
-            }
+            if range_exponent not in self._starts:
+                self._starts[range_exponent] = self._start(range_exponent)
+            alike = np.flatnonzero(input_ranges == range_exponent).tolist()
+            waiting = {self._starts[range_exponent]: alike}
             passes = 0
             while waiting:
                 passes += 1
@@ -85,12 +98,17 @@ class PerSample:
                 waiting = again
 
     def _start(self, input_range: int) -> Ranges:
-        """Ample ranges for noise of the input's size."""
-        limit, shape = self._words.limit, self._model.graph.input_shape
-        noise = seeds.generator(0, "ranges").randint(-limit, limit + 1, (1, *shape), np.int16)
-        batch = Minibatch(noise, input_range - (self._words.bits - 1))
+        """Ample ranges for the usual samples, or else for noise, at the input's size."""
+        words, model = self._words, self._model
+        if self._like is None:
+            shape, spare = (1, *model.graph.input_shape), _START_BITS
+            x = seeds.generator(0, "ranges").randint(-words.limit, words.limit + 1, shape, np.int16)
+        else:
+            data = DataController(model, words, 0, self._offsets.get(INPUT, (0,)))
+            x, spare = Minibatch.of(data.values(self._like), words).words, words.spare_bits
+        batch = Minibatch(x, input_range - (words.bits - 1))
         found = self._runtime.run_exactly(batch, History()).ranges
-        return tuple(found.get(name, input_range) + _START_BITS for name in self._names)
+        return tuple(found.get(name, input_range) + spare for name in self._names)
 
     def _run(
         self,
@@ -103,9 +121,11 @@ class PerSample:
         """The samples that are done, and their outputs. The others go into `again`."""
         done = self._runtime.run_saturating(batch, dict(zip(self._names, ranges, strict=True)))
         wanted = np.minimum(self._wanted_ranges(done), self._ceilings).astype(np.int64)
+        used = np.minimum(ranges, self._ceilings).astype(np.int64)
+        wanted += np.maximum(used - wanted, 0) % self._lowering_step
         if passes > _LOWERING_PASSES:
-            wanted = np.maximum(wanted, np.minimum(ranges, self._ceilings).astype(np.int64))
-        settled = (wanted == np.minimum(ranges, self._ceilings)).all(axis=1)
+            wanted = np.maximum(wanted, used)
+        settled = (wanted == used).all(axis=1)
         for number, row in zip(numbers[~settled].tolist(), wanted[~settled].tolist(), strict=True):
             again[tuple(row)].append(number)
         return numbers[settled], self._runtime.outputs(done)[settled]

@@ -22,8 +22,15 @@ from ftrain.quant.parameters import float_parameters
 # a channel's own weights gain, the weights that read it lose.
 _TOLERANCE = 4
 _LARGEST_OFFSET = 60
+# The offsets are chosen anew this often, and at each power of two before that.
+_BALANCE_STEPS = 256
 # The group of the channels that can have no offset: the outputs, and those at a table.
 _FIXED = 0
+
+
+def is_due(step: int) -> bool:
+    """Whether training chooses the offsets anew before this step, counted from 0."""
+    return bool(step) and not (step % _BALANCE_STEPS and step & step - 1)
 
 
 def channel_offsets(

@@ -26,6 +26,11 @@ Weighted = specs.Conv | specs.BatchNormGradient | specs.TransposedConv
 Writer = Callable[[Array, np.ndarray], None]
 
 
+def slack_bits(words: Format) -> int:
+    """A range that was meant for other values is given up once it wastes this many bits."""
+    return max(words.bits // 3, 3)
+
+
 class History:
     """The ranges that each observed tensor had in the last accepted steps."""
 

@@ -1,0 +1,1 @@
+"""Running a PyTorch module's forward and backward passes on a backend, under autograd."""
