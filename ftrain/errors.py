@@ -10,15 +10,15 @@ from contextvars import ContextVar
 
 _SWITCHES = {"force": "force=True", "augment": "augment=True", "no-eval": "evaluate=False"}
 _FLAGS = (
-    "backend|batch-norm|batch-norm-steps|batch-size|bits|board|classes|clip|clock-mhz|data|device|"
-    "devices|epochs|"
-    "freeze|hdl|head-lr|image-size|interval|label|lanes|loss|lr|mean|momentum|multipliers|"
-    "optimizer|out|parallel|resume|schedule|seed|std|steps|strategy|target|top|validation|warmup|"
-    "waveform|weight-decay|weight-decay-on"
+    "backend|base-momentum|batch-norm|batch-norm-steps|batch-size|bits|board|class-weights|classes|"
+    "clip|clock-mhz|data|device|devices|epochs|freeze|gamma|hdl|head-lr|ignore-class|image-size|"
+    "interval|label|label-smoothing|lanes|log|loss|lr|mean|momentum|multipliers|optimizer|out|"
+    "parallel|patience|prune|resume|schedule|seed|std|step-size|steps|strategy|target|top|"
+    "validation|warmup|waveform|weight-decay|weight-decay-on"
 )
 _WORDS = (
-    "adam|adamw|all|board|constant|cosine|data|emu|float|frozen|per-module|pipeline|ref|resident|"
-    "rtl|sgd|sigmoid|softmax|squared|train|verilog|vhdl|weights"
+    "adam|adamw|all|balanced|board|constant|cosine|data|emu|float|frozen|one-cycle|per-module|"
+    "pipeline|ref|resident|rtl|sgd|sigmoid|softmax|squared|step|train|verilog|vhdl|weights"
 )
 _END = r"(?![\w/\\-]|\.\w)"  # of a word that is no part of a file's name
 _MENTION = re.compile(

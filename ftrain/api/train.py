@@ -1,8 +1,9 @@
-"""`train`: from a model, data and options to a finished run."""
+"""`train`: takes a model, data and options to a finished run."""
 
 import dataclasses
 import hashlib
 import importlib.metadata
+from collections.abc import Iterable
 from contextlib import ExitStack, closing
 from typing import Any
 
@@ -14,10 +15,12 @@ from ftrain.options import Hardware, Recipe, flag
 from ftrain.parallel.data import shard
 from ftrain.parallel.groups import check_devices
 from ftrain.parallel.world import world
+from ftrain.runs import storage
 from ftrain.runs.run import Run
 from ftrain.targets import load_target
-from ftrain.training import start
-from ftrain.training.loop import Training, _is_run
+from ftrain.training import loaders, start, stream_start
+from ftrain.training.loop import Callback, Training
+from ftrain.training.sources import DatasetSource, Source
 from ftrain.utilities import files, interrupts
 from ftrain.utilities.files import PathLike
 
@@ -37,37 +40,66 @@ def train(
     steps: int | None = None,
     evaluate: bool = True,
     progress: bool = True,
+    callbacks: Callback | Iterable[Callback] = (),
+    log: PathLike | None = None,
     **settings: Any,
 ) -> Run:
     """Train `model` on `data`, by default the shipped sample of MNIST.
 
+    `data` may also be a PyTorch `Dataset` or `DataLoader`, any iterable of `(x, y)` minibatches,
+    or those as `(train, test)` or `(train, validation, test)`.
     The run is saved in `out`, if that is given, and `force` lets it replace a file.
     `resume` continues the run in that file instead. `steps` stops it after so many minibatches.
-    `evaluate` tests it after each epoch, and `progress` shows a bar.
+    `evaluate` tests it after each epoch. Then each of `callbacks` is called with the run, and
+    stops it by returning True. `progress` shows a bar, and in a notebook the loss curve.
+    `log` is a folder for TensorBoard's events.
     Under `mpiexec`, every rank makes this call and gets the run; only rank 0 prints and writes.
     """
     everyone = world()
     with interrupts.caught(), everyone.together(), ExitStack() as stack:
         given, hardware = options.split(settings)
         _check_request(model, out, resume, steps)
+        called = _callbacks(callbacks)
         everyone.agree({"--resume": bool(resume)}, _SAME_START)
         path = (resume or out) if everyone.leads else None
         if path:
             stack.enter_context(files.sole_writer(path))
-        if resume:
-            run = everyone.load(resume, Run.load)
-            dataset = start.resume_run(run, data, given, steps)
-        else:
-            if path:
-                files.refuse_to_overwrite(path, force, () if _is_run(path) else (model, data))
-            run, dataset = start.new_run(model, data, Recipe(**given), steps)
-        everyone.agree(_starting_facts(run, hardware, evaluate), _SAME_START)
-        hardware = _planned(run, hardware, everyone.size)
+        if path and not resume:
+            # A run file may be replaced even if it lies in the data's folder, or is the model.
+            files.refuse_to_overwrite(path, force, () if storage.is_run(path) else (model, data))
+        saved = everyone.load(resume, Run.load) if resume else None
+        source = _source(model, data, saved, given, steps)
+        run = source.run
+        facts = _starting_facts(run, hardware, evaluate) | {"their callbacks": bool(called)}
+        everyone.agree(facts, _SAME_START)
+        hardware = planned(run, hardware, everyone.size)
         backend = stack.enter_context(closing(everyone.open_backend(hardware)))
         modules = ModuleController(backend, hardware.strategy or "resident")
-        training = Training(run, dataset, modules, hardware, path, evaluate, everyone)
-        training.finish(progress and everyone.leads)
+        stepper = stack.enter_context(closing(source.stepper(modules, hardware)))
+        training = Training(source, stepper, everyone, path, evaluate, called)
+        training.finish(progress and everyone.leads, log if everyone.leads else None)
     return run
+
+
+def _source(
+    model: Any, data: Any, saved: Run | None, given: dict[str, Any], steps: int | None
+) -> Source:
+    """The run, new or resumed, with its data."""
+    parts = loaders.parts_of(data)
+    if saved and (parts or saved.stream):
+        return stream_start.resumed_on_loaders(saved, parts, given, steps)
+    if saved:
+        return DatasetSource(saved, start.resume_run(saved, data, given, steps))
+    if parts:
+        return stream_start.new_on_loaders(model, parts, given, steps)
+    return DatasetSource(*start.new_run(model, data, Recipe(**given), steps))
+
+
+def _callbacks(given: Any) -> list[Callback]:
+    found = list(given) if isinstance(given, Iterable) else [given] if given else []
+    if not all(map(callable, found)):
+        raise FtrainError("callbacks= takes functions, which get the run after each epoch")
+    return found
 
 
 def _check_request(model: Any, out: Any, resume: Any, steps: int | None) -> None:
@@ -79,8 +111,8 @@ def _check_request(model: Any, out: Any, resume: Any, steps: int | None) -> None
         raise FtrainError("--resume continues in its own file; leave out --out")
 
 
-def _planned(run: Run, hardware: Hardware, ranks: int) -> Hardware:
-    """The planner chooses what the options leave open, where that makes a difference."""
+def planned(run: Run, hardware: Hardware, ranks: int = 1) -> Hardware:
+    """The hardware with what the options leave open chosen, where that makes a difference."""
     if hardware.target:
         load_target(hardware.target)  # a wrong name should not wait for the end of the run
     if run.recipe.bits == "float" or (hardware.devices == 1 and hardware.backend != "rtl"):

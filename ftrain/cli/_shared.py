@@ -16,6 +16,7 @@ class Result(NamedTuple):
 
 def add_model(parser: argparse.ArgumentParser, **parsing: Any) -> None:
     zoo = "lenet5, lenet5-classic, mlp, vgg, cnn1x, resnet8, resnet20"
+    zoo += ", ds-cnn, lstm, unet, autoencoder"
     text = f"a zoo name ({zoo}), FILE.onnx, FILE.py:NAME or a run"
     parser.add_argument("model", metavar="MODEL", help=text, **parsing)
 

@@ -20,6 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--resume", metavar="FILE", help="continue the run in this file")
     parser.add_argument("--steps", type=int, metavar="N", help="stop after N minibatches in all")
     parser.add_argument("--no-eval", action="store_true", help="leave out the test set")
+    parser.add_argument("--log", metavar="DIR", help="write TensorBoard's events in this folder")
     add_options(parser, "run", "epochs patience batch_size seed")
     optimiser = "optimizer lr momentum weight_decay weight_decay_on warmup clip prune"
     add_options(parser, "optimiser", optimiser)
@@ -47,6 +48,7 @@ def run(arguments: argparse.Namespace) -> Result | None:
             force=arguments.force,
             steps=arguments.steps,
             evaluate=not arguments.no_eval,
+            log=arguments.log,
             **given_options(arguments),
         )
     except USER_ERRORS:
@@ -100,6 +102,10 @@ def _summary(report: dict[str, Any]) -> str:
         f"{report['steps']:,} steps at {report['images_per_second'] or 0:,.0f} images/s "
         f"(measured on {report['backend']}), {report['replays']} replayed"
     ]
+    if report["stopped_by"]:
+        lines.append(f"Stopped after epoch {report['epochs']}, as validation improved no more")
+    if report["pruned"]:
+        lines.append(f"{report['pruned']:.1%} of the weights are pruned")
     lines += scoring.summary(report)
     if report["clipped_inputs"]:
         lines.append(f"{report['clipped_inputs']:,} input values were clipped in training")

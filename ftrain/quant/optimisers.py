@@ -1,11 +1,11 @@
-"""The CPU update, by PyTorch's definitions: one copy for every backend.
+"""The optimisers, which update the weights on the CPU by PyTorch's definitions.
 
 Each line is one elementwise float32 operation, so no machine can fuse or reorder it.
 """
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 from typing import ClassVar, NamedTuple
 
 import numpy as np
@@ -18,6 +18,8 @@ from ftrain.quant.updates import Parameter, Update, in_numpy, sum_of_squares
 
 f32 = np.float32
 Values = np.ndarray
+
+WEIGHTED = ops.Dense | ops.Conv | ops.ConvTranspose | ops.Recurrent
 
 _CLIP_EPSILON = 1e-6  # PyTorch's
 
@@ -99,6 +101,8 @@ class Optimiser(ABC):
 
 
 class Sgd(Optimiser):
+    """Stochastic gradient descent with momentum."""
+
     slots = ("velocity",)
 
     def _descend(
@@ -111,7 +115,7 @@ class Sgd(Optimiser):
 
 
 class Adam(Optimiser):
-    """`momentum` is the first beta."""
+    """Adam, whose first beta is `momentum`."""
 
     slots = ("mean", "square")
     SECOND_BETA = 0.999
@@ -160,12 +164,6 @@ class AdamW(Adam):
 
 OPTIMISERS: dict[str, type[Optimiser]] = {"sgd": Sgd, "adam": Adam, "adamw": AdamW}
 
-# The share of the full rate that is left, by the share of the steps after the warm-up that is done.
-SCHEDULES: dict[str, Callable[[float], float]] = {
-    "cosine": lambda done: (1 + math.cos(math.pi * done)) / 2,
-    "constant": lambda done: 1.0,
-}
-
 
 def optimiser_for(recipe: Recipe, weights: MasterWeights, graph: Graph) -> Optimiser:
     assert recipe.optimizer
@@ -173,18 +171,9 @@ def optimiser_for(recipe: Recipe, weights: MasterWeights, graph: Graph) -> Optim
 
 
 def head_parameters(graph: Graph) -> list[str]:
-    """The parameters of the last dense layer or convolution."""
-    last = [layer.name for layer in graph.layers if isinstance(layer.op, ops.Dense | ops.Conv)][-1:]
+    """The parameters of the last layer that multiplies by a matrix or by filters."""
+    last = [layer.name for layer in graph.layers if isinstance(layer.op, WEIGHTED)][-1:]
     return [name for name in graph.parameters if name.rpartition(".")[0] in last]
-
-
-def learning_rate(recipe: Recipe, step: int, steps: int) -> float:
-    """The rate of step number `step`, counted from 0, in a run of `steps`."""
-    assert recipe.lr is not None
-    warmup = recipe.warmup or 0
-    if step < warmup:
-        return recipe.lr * (step + 1) / warmup
-    return recipe.lr * SCHEDULES[recipe.schedule]((step - warmup) / (steps - warmup))
 
 
 def norm(gradients: Mapping[str, Gradient]) -> float:

@@ -16,11 +16,11 @@ from ftrain.errors import FtrainError
 from ftrain.ir import ops
 from ftrain.ir.graph import INPUT, Graph
 from ftrain.models import foreign_files
-from ftrain.models.model import Model, TargetScale, check_exponents
+from ftrain.models.model import LARGEST_RANGE, Model, TargetScale, check_exponents
 from ftrain.models.seen import Seen
-from ftrain.options import Recipe
+from ftrain.options import BALANCED, Recipe
 from ftrain.quant.optimisers import OPTIMISERS
-from ftrain.runs.run import EPOCH_SERIES, Progress, Run
+from ftrain.runs.run import EPOCH_SERIES, MAP_SERIES, Progress, Run, Stream
 from ftrain.utilities import strict_json
 from ftrain.utilities.files import PathLike, write_atomically
 
@@ -35,7 +35,7 @@ class _Record:
 
     name: str
     graph: dict[str, Any]
-    tops: dict[str, int]
+    tops: dict[str, int]  # the range exponents, under the name that format 1 gave them
     preprocess: Preprocess
     classes: tuple[str, ...]
     notes: tuple[str, ...]
@@ -53,6 +53,10 @@ class _Record:
     multi_label: bool
     output_shape: tuple[int, ...] | None
     distinctive_samples: bool
+    output_channels_last: bool = False
+    ignored_class: int | None = None
+    reconstructs: bool = False
+    stream: Stream | None = None
 
 
 def _from_format_1(record: dict[str, Any]) -> dict[str, Any]:
@@ -71,6 +75,7 @@ def _from_format_1(record: dict[str, Any]) -> dict[str, Any]:
 
 
 def write(run: Run, path: PathLike) -> None:
+    """Save the run, so that a failure leaves any earlier file whole."""
     model = run.model
     assert model.preprocess
     record = _Record(
@@ -94,6 +99,10 @@ def write(run: Run, path: PathLike) -> None:
         model.multi_label,
         model.declared_output,
         bool(model.seen and model.seen.distinctive),
+        model.output_channels_last,
+        model.ignored_class,
+        model.reconstructs,
+        run.stream,
     )
     # HDF5 does not survive a failed write, so it only ever writes to memory.
     image = io.BytesIO()
@@ -110,6 +119,8 @@ def write(run: Run, path: PathLike) -> None:
             _store(
                 file.create_group("seen"), {"trained": seen.trained, "validated": seen.validated}
             )
+        if run.progress.generators:
+            _store(file.create_group("generators"), run.progress.generators)
         if run.roles is not None:
             _store(file, {"roles": run.roles})
     write_atomically(path, image.getbuffer())
@@ -122,6 +133,7 @@ def _store(group: h5py.Group, arrays: Mapping[str, np.ndarray]) -> None:
 
 
 def read(path: PathLike) -> Run:
+    """The run in a file of any format so far. A damaged file is refused."""
     if not Path(path).is_file():
         raise FtrainError(f"{path}: no such run file")
     foreign_files.refuse(Path(path))
@@ -139,6 +151,15 @@ def read(path: PathLike) -> Run:
         raise FtrainError(f"{path} is damaged, or is no run file ({error})") from None
     run.model.warn(path)
     return run
+
+
+def is_run(path: PathLike) -> bool:
+    """Whether the file holds a run that can be read."""
+    try:
+        read(path)
+    except FtrainError:
+        return False
+    return True
 
 
 def _read_run(file: h5py.File, version: int) -> Run:
@@ -161,6 +182,9 @@ def _read_run(file: h5py.File, version: int) -> Run:
         target_names=record.target_names,
         multi_label=record.multi_label,
         declared_output=record.output_shape,
+        output_channels_last=record.output_channels_last,
+        ignored_class=record.ignored_class,
+        reconstructs=record.reconstructs,
     )
     model.warning = strict_json.parse(str, record.report.get("warning") or "")
     if cause := record.report.get("diverged"):
@@ -169,21 +193,28 @@ def _read_run(file: h5py.File, version: int) -> Run:
         trained, validated = (_array(file["seen"][name]) for name in ("trained", "validated"))
         model.seen = Seen(trained, validated, record.distinctive_samples)
     model.check()
+    if recipe.class_weights == BALANCED or (
+        recipe.schedule == "step" and None in (recipe.step_size, recipe.gamma)
+    ):
+        raise ValueError("its options are not complete")
     check_exponents(graph, record.recent_tops, record.recent_offsets)
     has_best = record.best_epoch is not None
     latest = _weights(file["latest_weights"], graph) if has_best else model.weights
     optimiser = _optimiser(file["optimiser"], graph, recipe)
+    generators = {name: _array(state) for name, state in file.get("generators", {}).items()}
+    series = ("loss", *EPOCH_SERIES, *(name for name in MAP_SERIES if name in file["history"]))
     return Run(
         model,
         recipe,
-        Progress(latest, optimiser, record.recent_tops, record.recent_offsets),
+        Progress(latest, optimiser, record.recent_tops, record.recent_offsets, generators),
         record.data,
         record.step_limit,
         record.best_epoch,
-        {name: _series(file["history"][name]) for name in ("loss", *EPOCH_SERIES)},
+        {name: _series(file["history"][name]) for name in series},
         record.report,
         record.versions,
         _array(file["roles"]) if "roles" in file else None,
+        record.stream,
     )
 
 
@@ -202,6 +233,10 @@ def _check(record: _Record) -> None:
     counts = [report.get(key, 0) for key in ("replays", "reconfigurations", "cycles")]
     if min(data["training_samples"] - 1, *strict_json.parse(list[int], counts)) < 0:
         raise ValueError("a count is out of range")
+    if stream := record.stream:
+        ends = [0, stream.steps_per_epoch], [0, *stream.epoch_ends]
+        if any(e != sorted(e) for e in ends) or abs(stream.input_exponent or 0) > LARGEST_RANGE:
+            raise ValueError("a figure of its stream is out of range")
 
 
 def _weights(group: h5py.Group, graph: Graph) -> dict[str, np.ndarray]:
@@ -213,7 +248,7 @@ def _weights(group: h5py.Group, graph: Graph) -> dict[str, np.ndarray]:
 
 
 def _optimiser(group: h5py.Group, graph: Graph, recipe: Recipe) -> dict[str, np.ndarray]:
-    """A backend writes through these arrays' pointers, so each must be just what it expects."""
+    """The optimiser's state, checked closely, as a backend writes through its pointers."""
     sizes = {
         f"{name}.{slot}": math.prod(shape)
         for name, shape in graph.parameters.items()

@@ -4,8 +4,10 @@ import math
 
 import numpy as np
 
+from ftrain.datasets.dataset import Split
 from ftrain.inference.scoring import Evaluation
 from ftrain.ir import ops
+from ftrain.ir.losses import IGNORED
 from ftrain.models.model import Model
 from ftrain.numbers import ceil_div
 from ftrain.runs.run import Run
@@ -19,15 +21,19 @@ _MOST_TARGETS = 1 << 21
 _FITTED, _UNMOVED, _BLOWN_UP = 0.8, 0.97, 3
 
 
-def warning(run: Run, labels: np.ndarray, test: Evaluation | None) -> str | None:
-    """None if the run has learnt something. Without a test, the loss on `labels` decides."""
-    guess = _loss_of_guessing(run.model, labels)
+def warning(run: Run, training: Split | None, test: Evaluation | None) -> str | None:
+    """Why the run is no better than guessing, if it is not. Without a test, its loss decides."""
+    if not training:
+        return None
+    guess = _loss_of_guessing(run.model, training)
     losses = run.history["loss"]
     window = min(ceil_div(_RECENT_SAMPLES, run.recipe.batch_size), ceil_div(len(losses), 4))
     recent = float(np.mean(losses[-window:]))
     if test:
         symptom = _test_symptom(test)
-    elif recent > _UNMOVED * guess > 0:
+    elif recent > _UNMOVED * guess > 0 and not (
+        run.recipe.label_smoothing or run.recipe.class_weights
+    ):
         symptom = f"training loss {recent:.4g}, against {guess:.4g} for one answer to all"
     else:
         symptom = None
@@ -38,13 +44,13 @@ def warning(run: Run, labels: np.ndarray, test: Evaluation | None) -> str | None
 
 def _test_symptom(test: Evaluation) -> str | None:
     if test.accuracy is None or test.balanced_accuracy is None:
-        varies = test.r2 is not None and np.ptp(test.labels, axis=0).any()
+        varies = test.r2 is not None and (not test.labels.size or np.ptp(test.labels, axis=0).any())
         return f"R2 {test.r2:.3f}" if varies and (test.r2 or 0) < _LEAST_R2 else None
     if test.labels.dtype.kind == "f":  # several labels, each of which applies or does not
         if _beats(test.balanced_accuracy, 0.5, 0.25 / test.labels.size):
             return None
         return f"balanced accuracy {test.balanced_accuracy:.1%}"
-    counts = np.unique(test.labels, return_counts=True)[1]
+    counts = np.unique(test.labels[test.labels != IGNORED], return_counts=True)[1]
     majority, even = counts.max() / counts.sum(), 1 / len(counts)
     # Finding rare classes is worth something, even if the accuracy does not show it.
     if (
@@ -61,12 +67,15 @@ def _beats(score: float, chance: float, variance: float) -> bool:
     return score > chance + min(_DEVIATIONS * math.sqrt(variance), (1 - chance) / 2)
 
 
-def _loss_of_guessing(model: Model, labels: np.ndarray) -> float:
+def _loss_of_guessing(model: Model, training: Split) -> float:
     """The loss of the best answer that ignores the input."""
-    if model.graph.loss == "softmax" and labels.dtype.kind != "f":
-        return _entropy(np.bincount(labels) / len(labels))
     count = min(_RECENT_SAMPLES, max(_MOST_TARGETS // model.graph.output_count, 2))
-    targets = model.targets(labels[:: ceil_div(len(labels), count) | 1])
+    some = training.take(slice(None, None, ceil_div(len(training), count) | 1))
+    if model.by_position or (model.graph.loss == "softmax" and some.y.dtype.kind != "f"):
+        labels = some.y if model.by_position else training.y
+        counts = np.bincount(labels[labels != IGNORED])
+        return _entropy(counts / max(counts.sum(), 1))
+    targets = model.targets(some.y, some.x[:] if model.reconstructs else None)
     if model.graph.loss == "squared":
         return float(targets.var(axis=0).mean())
     shares = targets.mean(axis=0)

@@ -23,6 +23,8 @@ _FAR = 20
 
 def scale_for(model: Model, split: Split, recipe: Recipe) -> TargetScale | None:
     """The scale to train at. A last layer that has learnt the quantity's unit keeps it."""
+    if model.reconstructs:
+        return model.target_scale
     if split.y.dtype.kind != "f" or model.graph.loss != "squared" or model.multi_label:
         return None
     if model.target_scale and np.sqrt(np.square(model.targets(split.y)).mean()) < _FAR:
@@ -41,9 +43,7 @@ def _foldable_scale(graph: Graph, y: np.ndarray) -> TargetScale | None:
     """A mean and deviation for each channel of the last layer, as far as that can hold them."""
     chain = head_and_tail(graph)
     tail = [layer.op for layer in chain[1:]]
-    if not chain or not all(
-        isinstance(op, ops.Flatten | ops.Dropout | ops.Pool | ops.Relu) for op in tail
-    ):
+    if not chain or not all(map(_keeps_scale, tail)):
         return None
     shifts = f"{chain[0].name}.bias" in graph.parameters and not any(
         isinstance(op, ops.Relu) or (isinstance(op, ops.AvgPool) and any(op.counted)) for op in tail
@@ -55,8 +55,16 @@ def _foldable_scale(graph: Graph, y: np.ndarray) -> TargetScale | None:
     return TargetScale(*(tuple(part.repeat(values.shape[2]).tolist()) for part in parts))
 
 
+def _keeps_scale(op: ops.Op) -> bool:
+    """Whether scaling one channel of the input scales the same stretch of the outputs."""
+    if isinstance(op, ops.Select):
+        return op.channels is None and -1 not in (*(op.rows or ()), *(op.columns or ()))
+    moves = ops.Flatten | ops.Reshape | ops.Interpolate
+    return isinstance(op, moves | ops.Dropout | ops.Pool | ops.Relu)
+
+
 def _beats_the_mean(model: Model, split: Split) -> bool:
-    """The weights of a small model do not show whether it is trained, but its answers do."""
+    """Whether the model is trained, by its answers: a small one's weights do not show that."""
     if model.graph.parameters.keys() - model.weights.keys():
         return False
     trial = split.take(slice(None, None, ceil_div(len(split), _TRIAL_SAMPLES)))

@@ -33,8 +33,9 @@ def for_table(recipe: Recipe, model: Model, split: Split) -> Recipe:
         return recipe
     assert model.preprocess
     rows = split.take(seeds.generator(0, "noise").permutation(len(split))[:_SURVEYED_ROWS])
-    x = model.preprocess.apply(rows.x).reshape(len(rows), -1).astype(np.float64)
-    noise = unexplained_share(x, model.targets(rows.y))
+    raw = rows.x[:]
+    x = model.preprocess.apply(raw).reshape(len(rows), -1).astype(np.float64)
+    noise = unexplained_share(x, model.targets(rows.y, raw))
     penalty = _PRIORS[model.graph.loss] * math.sqrt(noise) / max(len(split), _SURVEYED_ROWS // 4)
     # A narrow or deep network would not survive as much.
     penalty *= min(min(hidden) / _WIDE, 1) * min(2 / len(hidden), 1) ** 2

@@ -6,27 +6,28 @@ import logging
 import platform
 from typing import Any
 
+import numpy as np
+
 from ftrain.datasets.dataset import TEST_SHARE, Dataset, Split
 from ftrain.errors import FtrainError
+from ftrain.ir.losses import balanced_weights
 from ftrain.loading import holdout, label_matching
 from ftrain.loading.pairing import check_width, model_and_data, opened
 from ftrain.loading.run_data import own_data, read_for, recall_samples
 from ftrain.models import pretrained
 from ftrain.models.model import Model
 from ftrain.numbers import ceil_div
-from ftrain.options import Recipe, flag
+from ftrain.options import BALANCED, Recipe, flag
 from ftrain.runs.run import Progress, Run
 from ftrain.training import quantities, recipes, regularisation
 
 log = logging.getLogger(__name__)
 
-
-def training_splits(dataset: Dataset, recipe: Recipe) -> tuple[Split, Split | None]:
-    """The samples to train on and to validate on, of the data that came with a run."""
-    return dataset.train, dataset.validation
+_VALIDATION = 0.1  # the share that --patience holds out
 
 
 def new_run(source: Any, data: Any, recipe: Recipe, steps: int | None) -> tuple[Run, Dataset]:
+    """A run at step 0, and its data, divided into training, validation and test samples."""
     source = opened(source)
     model, whole = model_and_data(source, data, recipe)
     recall_samples(source, model, data, whole)
@@ -34,38 +35,89 @@ def new_run(source: Any, data: Any, recipe: Recipe, steps: int | None) -> tuple[
         log.info(
             "The data has no test set, so %s of it is held out, by the seed.", f"{TEST_SHARE:.0%}"
         )
+    recipe = with_validation(recipe, bool(whole.validation))
     roles, repeats = holdout.assign(whole, model, recipe)
     dataset = holdout.divided(whole, roles)
-    model.target_scale = quantities.scale_for(model, dataset.train, recipe)
-    log.info("%s", _describe_outputs(model))
-    recipe = regularisation.for_table(recipe, model, dataset.train)
-    recipe = recipes.completed(recipe, model, dataset.train, steps)
-    is_trained = bool(model.bits) or pretrained.is_trained(model)
-    model.initialise(recipe.seed)
-    if is_trained:
-        check_width(model, recipe, dataset.train.x)
-    model.ranges, model.offsets, model.bits, model.warning = {}, {}, recipe.bits, ""
-    facts = {
+    recipe = with_class_weights(recipe, model, dataset.train.y)
+    run = begun(model, recipe, dataset.train, len(dataset.train), steps, is_whole=True)
+    run.roles = roles
+    run.data = {
         "source": whole.source,
         "sha256": whole.sha256,
         "training_samples": len(dataset.train),
         "seen_test_samples": repeats,
     }
-    progress = Progress(model.weights)
-    return Run(model, recipe, progress, facts, steps, versions=_versions(), roles=roles), dataset
+    return run, dataset
+
+
+def begun(
+    model: Model,
+    recipe: Recipe,
+    training: Split,
+    samples: int,
+    steps: int | None,
+    is_whole: bool = False,
+) -> Run:
+    """The run of a model that suits its data, with every weight drawn and every option chosen.
+
+    An epoch has so many `samples`, or 0 if that is unknown. `training` has all of them, or a few.
+    """
+    model.target_scale = quantities.scale_for(model, training, recipe)
+    log.info("%s", _describe_outputs(model))
+    if is_whole:
+        recipe = regularisation.for_table(recipe, model, training)
+    recipe = recipes.completed(recipe, model, samples, steps)
+    is_trained = bool(model.bits) or pretrained.is_trained(model)
+    model.initialise(recipe.seed)
+    if is_trained:
+        check_width(model, recipe, training.x)
+    model.ranges, model.offsets, model.bits, model.warning = {}, {}, recipe.bits, ""
+    return Run(model, recipe, Progress(model.weights), {}, steps, versions=_versions())
+
+
+def with_validation(recipe: Recipe, has_its_own: bool) -> Recipe:
+    """The recipe that holds out samples for `--patience` to go by, unless the data has some."""
+    if not recipe.patience or recipe.validation or has_its_own:
+        return recipe
+    log.info("%s of the training samples are held out for validation.", f"{_VALIDATION:.0%}")
+    return dataclasses.replace(recipe, validation=_VALIDATION)
+
+
+def with_class_weights(recipe: Recipe, model: Model, labels: np.ndarray) -> Recipe:
+    """The recipe with the weights that `--class-weights balanced` gives these labels."""
+    if recipe.class_weights != BALANCED:
+        return recipe
+    if not model.classes:
+        raise FtrainError("--class-weights needs classes as labels")
+    return dataclasses.replace(recipe, class_weights=balanced_weights(labels, len(model.classes)))
+
+
+def changed_options(run: Run, given: dict[str, Any]) -> set[str]:
+    """The names of the options that differ from the run's own."""
+    stored = run.recipe
+    asked = Recipe(**{"schedule": stored.schedule, **given})
+    changed = {name for name in given if getattr(asked, name) != getattr(stored, name)}
+    was_balanced = asked.class_weights == BALANCED and stored.class_weights
+    return changed - {"class_weights"} if was_balanced else changed
+
+
+def apply_options(run: Run, given: dict[str, Any], steps: int | None) -> None:
+    """Check the options of `--resume` against the run's own. Only its length may change."""
+    changed = changed_options(run, given) - {"epochs"}
+    if "patience" in changed and (run.recipe.validation or run.history["validation_loss"]):
+        run.recipe = dataclasses.replace(run.recipe, patience=given["patience"])
+        changed.remove("patience")
+    for name in sorted(changed):
+        raise FtrainError(
+            f"the run was started with {flag(name)} {getattr(run.recipe, name)}, and --resume "
+            "keeps that; to change it, give the run file as the model"
+        )
+    _set_length(run, given.get("epochs"), steps)
 
 
 def resume_run(run: Run, data: Any, given: dict[str, Any], steps: int | None) -> Dataset:
-    """Check the options against the run's own. Only its length may change."""
-    asked = dataclasses.replace(run.recipe, **given)
-    for name in given.keys() - {"epochs"}:
-        stored = getattr(run.recipe, name)
-        if getattr(asked, name) != stored:
-            raise FtrainError(
-                f"the run was started with {flag(name)} {stored}, and --resume keeps that; "
-                "to change it, give the run file as the model"
-            )
-    _set_length(run, given.get("epochs"), steps)
+    """The data of a run that goes on, divided as it was."""
+    apply_options(run, given, steps)
     dataset = read_for(run, own_data(run) if data is None else data)
     if dataset.sha256 != run.data["sha256"]:
         raise FtrainError(f"{dataset.source or 'this'} is not the data that the run was started on")
@@ -77,8 +129,13 @@ def resume_run(run: Run, data: Any, given: dict[str, Any], steps: int | None) ->
 
 
 def _set_length(run: Run, epochs: int | None, steps: int | None) -> None:
-    """A length that the run has passed changes nothing: the recipe says how it was trained."""
+    """Lengthen or shorten the run. A length that it has passed changes nothing."""
     per_epoch, planned = run.steps_per_epoch, run.recipe.epochs or 0
+    if run.stream and not run.planned_steps:  # in the first pass over a loader of no length
+        run.stream.epochs_are_default &= not epochs
+        run.step_limit = steps if steps or epochs else run.step_limit
+        run.recipe = dataclasses.replace(run.recipe, epochs=epochs or planned)
+        return
     ends = [end for end in (steps, epochs and epochs * per_epoch) if end]
     if ends and min(ends) <= run.steps:
         if run.steps >= min(planned * per_epoch, run.step_limit or planned * per_epoch):
@@ -95,8 +152,11 @@ def _set_length(run: Run, epochs: int | None, steps: int | None) -> None:
 
 
 def _describe_outputs(model: Model) -> str:
+    if model.reconstructs:
+        return "It learns to reconstruct its input."
     if model.classes:
-        return f"{len(model.classes):,} classes: {label_matching.listed(model.classes)}."
+        classes = f"{len(model.classes):,} classes: {label_matching.listed(model.classes)}."
+        return f"{classes} {label_matching.describe_positions(model)}".rstrip()
     count, scale = model.graph.output_count, model.target_scale
     names = label_matching.listed(model.target_names) or f"{count:,} output{'s' * (count > 1)}"
     if model.multi_label:

@@ -7,16 +7,15 @@ from functools import partial
 import numpy as np
 
 from ftrain.backends import open_backend
-from ftrain.controllers.data import DataController, Minibatch, shuffled_batches
+from ftrain.controllers.data import DataController, Minibatch
 from ftrain.controllers.module import ModuleController
-from ftrain.controllers.runtime import Counters, RuntimeController
-from ftrain.datasets.augment import crop_and_flip
-from ftrain.datasets.dataset import Split
+from ftrain.controllers.runtime import Counters, Pass, RuntimeController
+from ftrain.datasets.lazy import Samples
 from ftrain.errors import DivergedError
 from ftrain.inference import input_range
 from ftrain.inference.forward import CALIBRATION_BATCH, Inference, complete
 from ftrain.ir.graph import INPUT
-from ftrain.ir.losses import LOSSES
+from ftrain.ir.losses import HostCrossEntropy, Loss
 from ftrain.ir.lowering import Lowered, lower_inference, lower_training
 from ftrain.models.finetuning import frozen_parameters
 from ftrain.models.model import Model
@@ -25,90 +24,97 @@ from ftrain.options import Hardware
 from ftrain.quant.balancing import channel_offsets
 from ftrain.quant.exponents import History
 from ftrain.quant.master_weights import MasterWeights
-from ftrain.quant.optimisers import learning_rate, optimiser_for
+from ftrain.quant.optimisers import Gradient, optimiser_for
 from ftrain.runs.run import Progress, Run
-from ftrain.utilities import interrupts, seeds
+from ftrain.training import schedules
+from ftrain.training.pruning import Pruning
+from ftrain.utilities import interrupts
 
 # A loss this many times the first one, or than 1 if that is more, has diverged.
 _DIVERGED = 1000
 # The channels' offsets are chosen anew this often, and at each power of two before that.
 _BALANCE_STEPS = 256
+_SMALLEST_EVALUATION_BATCH = 32
 
 
-class Trainer:
-    """Advances `run` on the samples of `split`."""
+def loss_of(run: Run) -> Loss | HostCrossEntropy:
+    """The loss that a run trains by. Raises FtrainError if its options do not suit its labels."""
+    model, weights = run.model, run.recipe.class_weights
+    assert not isinstance(weights, str)
+    if run.stream and model.ignored_class is not None and not weights:
+        weights = (1.0,) * len(model.classes)  # only the host's loss can pass over a sample
+    return model.loss(run.recipe.label_smoothing, weights)
 
-    def __init__(
-        self, run: Run, split: Split, modules: ModuleController, hardware: Hardware
-    ) -> None:
-        recipe, model = run.recipe, run.model
-        assert recipe.epochs and recipe.lr is not None and model.preprocess
-        self.run = run
-        self.words = word_format(recipe.bits)
+
+class Stepper:
+    """Takes the training steps of `run`, for `train` and for `Trainer` alike.
+
+    `x` holds training samples. In a new run, they set the input's range.
+    """
+
+    def __init__(self, run: Run, x: Samples, modules: ModuleController, hardware: Hardware) -> None:
+        self.run, self.modules, self.hardware = run, modules, hardware
+        self.words = word_format(run.recipe.bits)
         self.counters = Counters()
         self.overlap = 0  # of the cycles counted, those that passed while others did
-        self._split = split
-        self._modules = modules
-        self._loss = LOSSES[model.graph.loss]
-        self._horizon = recipe.epochs * run.steps_per_epoch
-        self._history = History(run.progress.ranges)
-        self._weights = MasterWeights(run.progress.weights)
-        self._optimiser = optimiser_for(recipe, self._weights, model.graph)
-        self._optimiser.state.update(run.progress.optimiser)
+        self.rate = 0.0  # the learning rate of the last step
         self._update = modules.backend.host_update()
-        self._hardware = hardware
-        self._lower = self._lowering(run.steps - 1)
-        self._offsets = run.progress.offsets
+        self._host: ModuleController | None = None
+        self._read_run()
+        model = run.model
         if INPUT not in model.ranges:
-            sizes = input_range.usual_sizes(model, split.x)
+            sizes = input_range.usual_sizes(model, x)
             self._offsets = channel_offsets(
                 model.graph, model.weights, self._lower, input_sizes=sizes
             )
             model.ranges = {
-                INPUT: input_range.range_exponent(model, self.words, split.x, self._input_offsets)
+                INPUT: input_range.range_exponent(model, self.words, x, self._input_offsets)
             }
-        self._data = DataController(model, self.words, model.ranges[INPUT], self._input_offsets)
-        self.clipped_inputs = self._data.saturations(split.x)
-        self._batches: tuple[int, list[np.ndarray]] = (-1, [])
-        self._latest: tuple[int, Model] | None = None
-        self._host: ModuleController | None = None
-        self.lowered = self._lower(self._offsets)
-        self.load()
-
-    def load(self) -> None:
-        """Put the training program on the device; call it again after any other has run."""
-        self._runtime = RuntimeController(
-            self._modules, self.lowered, self._weights, self.counters, self._offsets
+        self._data = self._quantiser(model.ranges[INPUT])
+        self.clipped_inputs = self._data.saturations(x) if len(x) else 0
+        self._load(self._lower(self._offsets))
+        self._kept = (
+            x[:: ceil_div(len(x), self._calibration_size) or 1] if self._calibrates else None
         )
 
-    def step(self) -> int:
-        """Train on the next minibatch, and return its size."""
-        recipe, step, losses = self.run.recipe, self.run.steps, self.run.history["loss"]
-        batch = self._split.take(self._samples(step))
-        x = batch.x
-        if recipe.augment:
-            x = crop_and_flip(x, seeds.generator(recipe.seed, "augment", step))
-        targets = self.run.model.targets(batch.y)
+    def step(self, x: np.ndarray, y: np.ndarray) -> float:
+        """Train on one minibatch, in the form of a `Split`, and return its loss."""
+        run = self.run
+        recipe, step, length = run.recipe, run.steps, run.planned_steps
         if step == recipe.batch_norm_steps:
             self._lower = self._lowering(step)
-            self.lowered = self._lower(self._offsets)
-            self.load()
+            self._load(self._lower(self._offsets))
         if step and not (step % _BALANCE_STEPS and step & step - 1):
             self._balance()
-        minibatch = dataclasses.replace(self._minibatch(x, targets), draw=(recipe.seed, step))
-        done = self._runtime.run_exactly(minibatch, self._history)
-        loss = float(self._loss.values(self._runtime.outputs(done), targets).sum() / len(batch))
-        if not loss < _DIVERGED * max(losses[0] if losses else loss, 1):
-            raise DivergedError(f"the loss reached {loss:.3g} at step {step + 1}")
-        gradients = self._runtime.gradients(done, self._loss)
-        rate = learning_rate(recipe, step, self._horizon)
+        self.reload()
+        loss, done, gradients = self._gradients(x, y)
+        self.rate = schedules.learning_rate(recipe, step, length, run.epochs)
+        self._optimiser.momentum = schedules.momentum(recipe, step, length)
         with interrupts.held():
-            self._optimiser.update(gradients, rate, step + 1, self._update)
+            self._optimiser.update(gradients, self.rate, step + 1, self._update)
             self._runtime.parameters.update_running_statistics(step + 1)
-            self._history.record(done.ranges)
-            losses.append(loss)
-            self.overlap += done.outcome.overlap
-        return len(batch)
+            self._record(done)
+            run.history["loss"].append(loss)
+            self._prune()
+        return loss
+
+    @property
+    def is_pruning(self) -> bool:
+        """Whether `--prune` has yet to reach its share."""
+        return bool(self._pruning and not self._pruning.is_complete(self.run.model.graph))
+
+    def inference(self, model: Model, aside: bool = False) -> Inference:
+        """Runs `model` forward. `aside` leaves the training program loaded, where that is cheap."""
+        batch_size = max(self._capacity, _SMALLEST_EVALUATION_BATCH)
+        if aside and self.hardware.backend in ("emu", "ref"):
+            return Inference(self._second_backend(), model, self.words, batch_size)
+        self._is_loaded = False
+        return Inference(self.modules, model, self.words, batch_size)
+
+    def reload(self) -> None:
+        """Put the training program back on the device, if inference has taken its place."""
+        if not self._is_loaded:
+            self._load(self.lowered)
 
     def latest_model(self) -> Model:
         """The model as it stands, sharing the weights that the next step changes."""
@@ -116,44 +122,144 @@ class Trainer:
             return self._latest[1]
         weights, offsets = dict(self._weights.values), self._offsets
         model = dataclasses.replace(self.run.model, weights=weights, offsets=offsets)
-        ranges = {
-            **self._history.largest(self.words.spare_bits if self.words else 0),
-            INPUT: self._data.range_exponent,
-        }
-        needed = lower_inference(model.graph, self.words, 1, offsets).ranged
-        model.ranges = (
-            complete(needed, ranges) if self.run.steps else {INPUT: self._data.range_exponent}
-        )
-        if self.lowered.norms and self.words and self.run.steps:
-            # The stored statistics give other values than a minibatch's did, and fold into weights.
-            x = self._split.x[:: ceil_div(len(self._split), self._calibration_samples)]
-            inference = Inference(self._calibrating(), model, self.words, CALIBRATION_BATCH)
-            inference.calibrate(x, self._data.range_exponent, self._input_offsets)
+        model.ranges = {INPUT: self._input_exponent}
+        if self.run.steps and not self._calibrates:
+            seen = self._history.largest(self.words.spare_bits if self.words else 0)
+            needed = lower_inference(model.graph, self.words, 1, offsets).ranged
+            model.ranges = complete(needed, self.lowered.with_ties(seen) | model.ranges)
+        elif self.run.steps and (x := self._calibration_samples()) is not None:
+            inference = Inference(self._second_backend(), model, self.words, CALIBRATION_BATCH)
+            inference.calibrate(x, self._input_exponent, self._input_offsets)
         self._latest = (self.run.steps, model)
         return model
 
+    def snapshot(self) -> Model:
+        """The model as it stands, with weights of its own."""
+        latest = self.latest_model()
+        return dataclasses.replace(latest, weights={k: v.copy() for k, v in latest.weights.items()})
+
     def update_run(self) -> None:
         """Bring `run` up to date, to be saved or returned."""
-        latest = self.latest_model()
-        ranges = {name: list(recent) for name, recent in self._history.ranges.items()}
-        self.run.progress = Progress(latest.weights, self._optimiser.state, ranges, self._offsets)
+        latest = self.snapshot()
+        self.run.progress = self._progress(latest.weights)
         if self.run.best_epoch is None:
             self.run.model = latest
+
+    def close(self) -> None:
+        """Release what this opened. The device that trains is the caller's to close."""
+        if self._host:
+            self._host.backend.close()
+            self._host = None
+
+    def _read_run(self) -> None:
+        """Take up the weights and the optimiser where the run's progress has them."""
+        run, progress = self.run, self.run.progress
+        self._loss = loss_of(run)
+        self._history = History(progress.ranges)
+        self._weights = MasterWeights(progress.weights)
+        self._optimiser = optimiser_for(run.recipe, self._weights, run.model.graph)
+        self._optimiser.state.update(progress.optimiser)
+        self._lower = self._lowering(run.steps - 1)
+        self._offsets = progress.offsets
+        graph, recipe = run.model.graph, run.recipe
+        self._pruning = Pruning(graph, recipe, run.planned_steps) if recipe.prune else None
+        self._latest: tuple[int, Model] | None = None
+
+    def _progress(self, weights: dict[str, np.ndarray]) -> Progress:
+        ranges = {name: list(recent) for name, recent in self._history.ranges.items()}
+        generators = self.run.progress.generators
+        return Progress(weights, self._optimiser.state, ranges, self._offsets, generators)
+
+    def _load(self, lowered: Lowered) -> None:
+        self.lowered, self._is_loaded = lowered, False
+        self._runtime = RuntimeController(
+            self.modules, lowered, self._weights, self.counters, self._offsets
+        )
+        self._is_loaded = True
+
+    def _gradients(self, x: np.ndarray, y: np.ndarray) -> tuple[float, Pass, dict[str, Gradient]]:
+        """The forward and the backward pass, with the loss between them."""
+        runtime, function = self._runtime, self._loss
+        if isinstance(function, HostCrossEntropy):
+            done = runtime.forward(self._minibatch(x, None), self._history)
+            loss, dy = function.mean_and_gradient(runtime.outputs(done), y)
+            self._check(loss)
+            done = runtime.backward(done, dy, self._history)
+            return loss, done, runtime.gradients(done)
+        targets = self.run.model.targets(y, x)
+        done = runtime.run_exactly(self._minibatch(x, targets), self._history)
+        loss = function.mean(runtime.outputs(done), targets)
+        self._check(loss)
+        return loss, done, runtime.gradients(done, function)
+
+    def _check(self, loss: float) -> None:
+        losses = self.run.history["loss"]
+        if not loss < _DIVERGED * max(losses[0] if losses else loss, 1):
+            raise DivergedError(f"the loss reached {loss:.3g} at step {len(losses) + 1}")
+
+    def _record(self, done: Pass) -> None:
+        self._history.record(done.ranges)
+        self.overlap += done.outcome.overlap
+
+    def _prune(self) -> None:
+        if not self._pruning:
+            return
+        run = self.run
+        graph = self._pruning.apply(
+            run.model.graph, self._weights, self._optimiser.state, run.steps
+        )
+        if graph is not run.model.graph:
+            run.model = dataclasses.replace(run.model, graph=graph)
+            self._lower = self._lowering(run.steps - 1)
+            self.lowered, self._is_loaded = self._lower(self._offsets), False
+
+    def _minibatch(self, x: np.ndarray, targets: np.ndarray | None) -> Minibatch:
+        """The samples as words. Those that another rank trains on are left as zeros."""
+        own = self.modules.backend.share(len(x))
+        batch = self._quantised(x, own)
+        words = batch.words
+        if batch.samples != len(x):
+            words = np.zeros((len(x), *words.shape[1:]), words.dtype)
+            words[own] = batch.words
+        return Minibatch(words, batch.exponent, targets, (self.run.recipe.seed, self.run.steps))
+
+    def _quantised(self, x: np.ndarray, own: slice) -> Minibatch:
+        return self._data.minibatch(x[own])
+
+    def _quantiser(self, range_exponent: int) -> DataController:
+        return DataController(self.run.model, self.words, range_exponent, self._input_offsets)
+
+    @property
+    def _capacity(self) -> int:
+        return min(self.run.recipe.batch_size, self.run.data["training_samples"])
+
+    @property
+    def _input_exponent(self) -> int:
+        """The input's range exponent for inference."""
+        return self._data.range_exponent
 
     @property
     def _input_offsets(self) -> Sequence[int]:
         return self._offsets.get(INPUT, (0,))
 
     @property
-    def _calibration_samples(self) -> int:
-        """About a few steps' worth of work, and enough to show the ranges."""
-        return min(max(2 * self.lowered.program.capacity, CALIBRATION_BATCH), 256)
+    def _calibrates(self) -> bool:
+        """Whether inference needs ranges of its own, as it folds batch norms into the weights."""
+        return bool(self.lowered.norms and self.words)
 
-    def _calibrating(self) -> ModuleController:
+    @property
+    def _calibration_size(self) -> int:
+        """About a few steps' worth of samples, and enough to show the ranges."""
+        return min(max(2 * self._capacity, CALIBRATION_BATCH), 256)
+
+    def _calibration_samples(self) -> np.ndarray | None:
+        return self._kept
+
+    def _second_backend(self) -> ModuleController:
         """A backend of this process alone, so that a save needs neither a board nor other ranks."""
         if not self._host:
-            name = "emu" if self._hardware.backend == "emu" else "ref"
-            self._host = ModuleController(open_backend(Hardware(name, self._hardware.device)))
+            name = "emu" if self.hardware.backend == "emu" else "ref"
+            self._host = ModuleController(open_backend(Hardware(name, self.hardware.device)))
         return self._host
 
     def _lowering(self, step: int) -> Callable[..., Lowered]:
@@ -161,35 +267,14 @@ class Trainer:
         recipe, graph = self.run.recipe, self.run.model.graph
         if recipe.batch_norm_steps and step >= recipe.batch_norm_steps:
             recipe = dataclasses.replace(recipe, batch_norm="frozen")
-        capacity = min(recipe.batch_size, len(self._split))
-        return partial(
-            lower_training, graph, self.words, capacity, frozen_parameters(graph, recipe)
-        )
+        frozen, on_host = frozen_parameters(graph, recipe), self._loss.on_host
+        return partial(lower_training, graph, self.words, self._capacity, frozen, host_loss=on_host)
 
     def _balance(self) -> None:
-        """Follow the weights with the channels' offsets. The input's stay."""
-        model = dataclasses.replace(self.run.model, weights=self._weights.values)
+        """Choose the channels' offsets anew, to follow the weights. The input's stay."""
         offsets = channel_offsets(
-            model.graph, model.weights, self._lower, input_offsets=self._input_offsets
+            self.run.model.graph, self._weights.values, self._lower, None, self._input_offsets
         )
         if offsets != self._offsets:
-            self._offsets, self.lowered = offsets, self._lower(offsets)
-            self.load()
-
-    def _minibatch(self, x: np.ndarray, targets: np.ndarray) -> Minibatch:
-        """Samples that another rank trains on are left as zeros."""
-        own = self._modules.backend.share(len(x))
-        batch = self._data.minibatch(x[own], targets)
-        if batch.samples == len(x):
-            return batch
-        words = np.zeros((len(x), *batch.words.shape[1:]), batch.words.dtype)
-        words[own] = batch.words
-        return dataclasses.replace(batch, words=words)
-
-    def _samples(self, step: int) -> np.ndarray:
-        epoch, position = divmod(step, self.run.steps_per_epoch)
-        if self._batches[0] != epoch:
-            recipe = self.run.recipe
-            batches = shuffled_batches(len(self._split), recipe.batch_size, recipe.seed, epoch)
-            self._batches = (epoch, batches)
-        return self._batches[1][position]
+            self._offsets = offsets
+            self._load(self._lower(offsets))

@@ -7,8 +7,9 @@ import torch
 
 from ftrain.controllers.data import shuffled_batches
 from ftrain.options import Recipe
-from ftrain.quant.optimisers import head_parameters, learning_rate
+from ftrain.quant.optimisers import head_parameters
 from ftrain.training import start
+from ftrain.training.schedules import learning_rate
 from tests.helpers.torch_twin import Twin
 
 

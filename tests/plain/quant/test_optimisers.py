@@ -4,7 +4,7 @@ import pytest
 import ftrain
 from ftrain.options import Recipe
 from ftrain.quant.master_weights import MasterWeights
-from ftrain.quant.optimisers import AdamW, Gradient, learning_rate
+from ftrain.quant.optimisers import AdamW, Gradient
 from ftrain.quant.updates import sum_of_squares
 from tests.helpers.torch_training import TorchTraining
 
@@ -38,11 +38,6 @@ def test_the_last_layer_takes_its_own_rate(digits):
     peer = TorchTraining("mlp", digits, **options)
     peer.finish()
     np.testing.assert_allclose(run.history["loss"], peer.losses, rtol=1e-4)
-
-
-def test_the_rate_rises_and_then_falls():
-    rates = [learning_rate(Recipe(lr=1, warmup=4), step, 8) for step in range(8)]
-    assert rates == pytest.approx([0.25, 0.5, 0.75, 1, 1, 0.854, 0.5, 0.146], abs=0.001)
 
 
 def test_the_norm_does_not_depend_on_the_order_of_its_sum():

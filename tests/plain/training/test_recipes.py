@@ -12,7 +12,7 @@ IMAGES = Split(np.zeros((12_800, 1, 1, 1), np.uint8), np.zeros(12_800, int))
 
 
 def completed(model="vgg", **options):
-    return recipes.completed(Recipe(**options), ftrain.load_model(model), IMAGES, None)
+    return recipes.completed(Recipe(**options), ftrain.load_model(model), len(IMAGES), None)
 
 
 @pytest.mark.parametrize("optimizer", [None, "sgd", "adam", "adamw"])

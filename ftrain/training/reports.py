@@ -1,0 +1,70 @@
+"""A run's report: what `train --json` prints, and the run file keeps."""
+
+from typing import Any
+
+from ftrain.inference import scoring
+from ftrain.inference.scoring import Evaluation
+from ftrain.training import pruning
+from ftrain.training.step import Stepper
+from ftrain.utilities.files import PathLike
+
+
+class Reporter:
+    """Times the steps of a run, and adds up its counts with those from before it was resumed."""
+
+    def __init__(self, stepper: Stepper) -> None:
+        self._stepper = stepper
+        self._earlier = dict(stepper.run.report)
+        self._steps, self._images, self._seconds = 0, 0, 0.0
+
+    def count(self, images: int, seconds: float) -> None:
+        """Note one step."""
+        self._steps += 1
+        if self._steps == 2:
+            self._images, self._seconds = 0, 0.0  # the first step also compiles
+        self._images += images
+        self._seconds += seconds
+
+    @property
+    def images_per_second(self) -> float | None:
+        if not self._seconds:
+            return self._earlier.get("images_per_second")
+        return self._images / self._seconds
+
+    def update_run(
+        self, path: PathLike | None, test: Evaluation | None = None, **more: Any
+    ) -> None:
+        """Bring the run up to date, with its report. `more` are further keys."""
+        stepper, earlier = self._stepper, self._earlier
+        stepper.update_run()
+        run, counters, modules = stepper.run, stepper.counters, stepper.modules
+        report = {
+            "model": run.model.name,
+            "data": run.data["source"],
+            "backend": stepper.hardware.backend,
+            **modules.backend.describe(),
+            "bits": run.recipe.bits,
+            "optimizer": run.recipe.optimizer,
+            "lr": run.recipe.lr,
+            "classes": list(run.model.classes),
+            "steps": run.steps,
+            "epochs": run.epochs,
+            "loss": run.history["loss"][-1] if run.steps else None,
+            **scoring.report(test, run.data),
+            "clipped_inputs": stepper.clipped_inputs,
+            "best_epoch": run.best_epoch,
+            "pruned": pruning.pruned_share(run.model.graph),
+            "images_per_second": self.images_per_second,
+            "weights_sha256": run.model.weights_sha256,
+            "reconfigurations": earlier.get("reconfigurations", 0) + modules.reconfigurations,
+            "replays": earlier.get("replays", 0) + counters.replays,
+            "out": str(path) if path else None,
+            "basis": {"test_accuracy": "measured", "images_per_second": "measured"},
+        }
+        cycles = counters.cycles.copy()
+        cycles.update(earlier.get("module_cycles", {}))
+        if cycles:
+            elapsed = earlier.get("cycles", 0) + counters.cycles.total() - stepper.overlap
+            report.update(cycles=elapsed, module_cycles=dict(cycles))
+            report["basis"]["cycles"] = "measured" if report["backend"] == "board" else "simulated"
+        run.report = report | {"warning": None, "stopped_by": None} | more
