@@ -22,12 +22,22 @@ from ftrain.ir.specs import Arguments, Array, Handle, Program, Report
 from ftrain.numbers import integer_words
 from ftrain.quant.updates import Update
 
+_UNCOUNTED = [Report(magnitude) for magnitude in range(65)]
+
 
 class _Compiled(NamedTuple):
     layouts: Layouts
     control: Control
     launcher: Launcher
     kernels: dict[Module, range]  # their numbers
+
+
+class _Batch(NamedTuple):
+    """What one `wait` runs."""
+
+    kernels: tuple[int, ...]
+    observed: list[str]
+    reports: np.ndarray  # where those specs report
 
 
 class EmuBackend(Backend):
@@ -37,14 +47,18 @@ class EmuBackend(Backend):
         self._queue = cl.CommandQueue(context_of(device))
         # Training and testing take turns.
         self._compiled_of = lru_cache(maxsize=4)(self._compile)
-        self._queued: list[int] = []
-        self._observed: list[str] = []
+        self._queued: list[Module] = []
 
     def allocate(self, program: Program) -> list[Module]:
         integer_words(program.words)
         layouts, self._control, self._launcher, self._kernels = self._compiled_of(program)
-        self._memory = Buffers(self._queue, program, layouts, self._control.array)
-        self._settings = self._memory.host_view(self._control.array).data  # quick to index
+        self._memory = Buffers(self._queue, program, layouts, self._control)
+        self._settings = self._memory.host_view(self._control.array)
+        self._slots = self._settings.data  # quicker to index
+        self._names = {module: [spec.name for spec in module.specs] for module in self._kernels}
+        self._written: dict[Module, list[Arguments]] = {}
+        self._batches: dict[tuple[Module, ...], _Batch] = {}
+        self._counts = not program.training
         self._launcher.bind(self._memory)
         return list(self._kernels)
 
@@ -52,23 +66,32 @@ class EmuBackend(Backend):
         self._memory.write(handle, values)
 
     def run(self, module: Module, arguments: Mapping[str, Arguments], samples: int) -> None:
-        self._samples = self._settings[Control.SAMPLES] = samples
-        for spec in module.specs:
-            shift, index_shift, factors = arguments[spec.name]
-            start = self._control.arguments[spec.name]
-            self._settings[start], self._settings[start + 1] = shift, index_shift
-            for place, factor in enumerate(factors, start + 2):
-                self._settings[place] = factor
-            if (report := self._control.reports.get(spec.name)) is not None:
-                self._settings[report] = self._settings[report + 1] = 0
-                self._observed.append(spec.name)
-        self._queued += self._kernels[module]
+        self._samples = samples
+        self._queued.append(module)
+        # Few arguments change from one step to the next.
+        names = self._names[module]
+        if (own := [arguments[name] for name in names]) != self._written.get(module):
+            self._written[module], place = own, self._control.arguments[names[0]]
+            for shift, index_shift, factors in own:
+                for value in (shift, index_shift, *factors):
+                    self._slots[place] = value
+                    place += 1
 
     def wait(self) -> Outcome:
-        queued, observed, self._queued, self._observed = self._queued, self._observed, [], []
-        self._launcher.run(self._memory, queued, self._samples)
-        values, at = self._settings, self._control.reports
-        return Outcome({name: Report(values[at[name]], values[at[name] + 1]) for name in observed})
+        queued, self._queued = tuple(self._queued), []
+        if not queued:
+            return Outcome()
+        if (batch := self._batches.get(queued)) is None:
+            batch = self._batches[queued] = self._batch(queued)
+        self._slots[Control.SAMPLES] = self._samples
+        self._settings[self._control.first_report :] = 0
+        self._launcher.run(self._memory, batch.kernels, self._samples)
+        magnitudes = self._settings[batch.reports].tolist()
+        if self._counts:
+            reports = map(Report, magnitudes, self._settings[batch.reports + 1].tolist())
+        else:
+            reports = map(_UNCOUNTED.__getitem__, magnitudes)
+        return Outcome(dict(zip(batch.observed, reports, strict=True)))
 
     def read(self, handle: Handle) -> np.ndarray:
         return self._memory.read(handle, self._samples)
@@ -84,6 +107,12 @@ class EmuBackend(Backend):
         if self._isa.x86 and update.is_exact(self._device):
             return update.CompiledUpdate(self._queue)
         return super().host_update()
+
+    def _batch(self, modules: tuple[Module, ...]) -> _Batch:
+        kernels = tuple(number for module in modules for number in self._kernels[module])
+        observed = [spec.name for module in modules for spec in module.specs if spec.observed]
+        reports = np.array([self._control.reports[name] for name in observed], np.intp)
+        return _Batch(kernels, observed, reports)
 
     def _compile(self, program: Program) -> _Compiled:
         modules, control = fuse(program), Control(program)

@@ -1,24 +1,31 @@
 """OpenCL C for each module, specialised to its shapes. The kernels themselves are in kernels/."""
 
-from types import SimpleNamespace
+from collections.abc import Callable, Hashable, Iterator
+from functools import partial
 from typing import Any
 
 from ftrain.backends.emu.convolutions import convolution_kernels
-from ftrain.backends.emu.fusion import is_depthwise, pointwise_inputs
+from ftrain.backends.emu.fusion import covered, is_depthwise, pointwise_inputs
 from ftrain.backends.emu.gradients import gradient_kernel
 from ftrain.backends.emu.isa import Isa
-from ftrain.backends.emu.layout import Form, Layout, Layouts
-from ftrain.backends.emu.operands import Control, Kernel, Operands
+from ftrain.backends.emu.layout import Form, Layouts
+from ftrain.backends.emu.operands import Control, Kernel, Operands, Region
 from ftrain.backends.emu.programs import render
 from ftrain.backends.emu.stages import make_stages
 from ftrain.backends.emu.tiling import Tiling, axes
 from ftrain.ir import specs
 from ftrain.ir.fusion import Module
-from ftrain.ir.specs import Program, Tensor
+from ftrain.ir.maps import Map
+from ftrain.ir.specs import Array, Program, Spec, Tensor
 from ftrain.numbers import SOFTMAX_FRACTION_BITS, ceil_div
 
 _POINTWISE_CHANNELS = 64
+_COPIED_VECTORS = 512
 _SQUARES_AT_ONCE = 8
+
+# The heads that slide a window over each channel alone.
+_Forward = specs.MaxPool | specs.AvgPool | specs.Conv
+_Backward = specs.MaxPoolGradient | specs.AvgPoolGradient | specs.ConvInputGradient
 
 
 class Generator:
@@ -34,23 +41,59 @@ class Generator:
         self._layouts = layouts
         self._control = control
         self._cores = cores
-        self._transposed: set[str] = set()
+        self._prepared: set[Kernel] = set()
+        self._rendered: dict[Hashable, tuple[list[str], list[Kernel]]] = {}
 
     def preamble(self) -> str:
         return render("vectors.cl", isa=self._isa, words=self._words)
 
     def kernels(self, module: Module) -> list[Kernel]:
-        """First those that bring its inputs into its form."""
+        """First those that bring its operands into its order, unless an earlier module's have."""
         form, kernels = self._layouts.forms[module], []
         made = {handle.name for spec in module.specs for handle in spec.outputs}
-        for handle in (handle for spec in module.specs for handle in spec.inputs):
-            if isinstance(handle, Tensor) and handle.name not in made:
-                home = self._layouts.home(handle)
-                wanted = self._layouts.of(self._layouts.whole(handle), form)
-                if home.form is not form and wanted.name not in self._transposed:
-                    self._transposed.add(wanted.name)
-                    kernels.append(self._transpose(home, wanted))
-        return kernels + self._computing(module, form)
+        for x in (handle for spec in module.specs for handle in spec.inputs):
+            if isinstance(x, Tensor) and x.name not in made:
+                if (home := self._layouts.home_form(x)) is not form:
+                    whole = self._layouts.whole(x)
+                    key = (home, form, self._described(whole))
+                    kernels += self._shared(key, [x.name], partial(self._transpose, whole, form))
+        if isinstance(concat := module.specs[0], specs.Concat):
+            kernels += self._concat(concat)
+        else:
+            names = [each.name for spec in module.specs for each in (spec, *spec.handles)]
+            key = (form, *((self._described(s), s.name in module.hidden) for s in module.specs))
+            kernels += self._shared(key, names, partial(self._computing, module, form))
+        needed = []
+        for kernel in kernels:
+            if not (kernel.prepares and kernel in self._prepared):
+                needed.append(kernel)
+            if kernel.prepares:
+                self._prepared.add(kernel)
+        return needed
+
+    def _shared(
+        self, shapes: Hashable, names: list[str], make: Callable[[], list[Kernel]]
+    ) -> list[Kernel]:
+        """Rendering is slow, so kernels that differ only in their operands' names take one turn."""
+        key = (shapes, *map(names.index, names))
+        if key not in self._rendered:
+            self._rendered[key] = (names, make())
+        first_names, kernels = self._rendered[key]
+        renaming = dict(zip(first_names, names, strict=True))
+        return [kernel.renamed(renaming) for kernel in kernels]
+
+    def _described(self, value: Any) -> Hashable:
+        """All that a kernel's source takes from a spec, or from one of its fields."""
+        if isinstance(value, Tensor):
+            return value.shape, self._layouts.widest(value)
+        if isinstance(value, Array):
+            return value.shape, value.dtype
+        if isinstance(value, Map):
+            return value.axis, value.terms, value.weights is None
+        if isinstance(value, Spec):
+            names = (name for name in value.__match_args__ if name not in ("name", "function"))
+            return type(value), *[self._described(getattr(value, name)) for name in names]
+        return tuple(map(self._described, value)) if isinstance(value, tuple) else value
 
     def _operands(self, form: Form) -> Operands:
         return Operands(self._layouts, self._control, form, self._isa.lanes)
@@ -70,62 +113,59 @@ class Generator:
                     "fraction_bits": SOFTMAX_FRACTION_BITS,
                 }
                 return [operands.kernel("softmax.cl", self._isa.lanes, head=stage, **sizes)]
-            case specs.Concat():
-                return [
-                    self._pointwise(module, operands.fresh(), n) for n in range(len(head.parts))
-                ]
         return [self._pointwise(module, operands)]
 
-    def _pointwise(self, module: Module, operands: Operands, part: int = 0) -> Kernel:
+    def _pointwise(self, module: Module, operands: Operands) -> Kernel:
         stages = make_stages(module, operands, self._program)
-        spec = module.specs[0]
+        spec, at_once = module.specs[0], _POINTWISE_CHANNELS
         assert isinstance(spec, specs.TensorSpec)
-        values: dict[str, Any] = {
-            "head": stages[0],
-            "tail": stages[1:],
-            "weight": None,
-            "bias": None,
-        }
-        covered, at_once = spec.out, _POINTWISE_CHANNELS
-        if loaded := pointwise_inputs(spec):
-            source = covered = loaded[0]
-            values.update(head=SimpleNamespace(kind="Load", out=None), tail=stages)
-        elif isinstance(spec, specs.Concat):
-            source = covered = spec.parts[part]
-            first_channel = sum(before.shape[0] for before in spec.parts[:part])
-            values.update(part=part, first_channel=first_channel)
-        elif isinstance(
-            spec, specs.MaxPoolGradient | specs.AvgPoolGradient | specs.ConvInputGradient
-        ):
-            source = spec.dy
-            values.update(axes(spec.window, source.shape, transposed=True))
-        elif isinstance(spec, specs.BatchNormGradient):
-            source = spec.dy
-        elif isinstance(spec, specs.MaxPool | specs.AvgPool | specs.Conv):
-            source = spec.x
-            values.update(axes(spec.window, source.shape))
-        else:
-            assert isinstance(spec, specs.Slice)
-            source = spec.x
-        if isinstance(spec, specs.Conv | specs.ConvInputGradient | specs.BatchNormGradient):
-            taps = spec.weight.size // spec.out.shape[0]
-            bias = getattr(stages[0], "bias", None)
-            values.update(weight=operands.array(spec.weight), bias=bias, taps=taps)
-            at_once = 1 if operands.by_channel else at_once
-        vectors, rows, columns = operands.layout(covered).vector_shape
+        values: dict[str, Any] = {"head": None, "tail": stages, "weight": None}
+        places = covered(spec)
+        if pointwise_inputs(spec) is None:
+            assert isinstance(spec, _Forward | _Backward)
+            source, places = spec.dy if isinstance(spec, _Backward) else spec.x, spec.out
+            values.update(head=stages[0], tail=stages[1:], source=operands.tensor(source))
+            values.update(axes(spec.window, source.shape, isinstance(spec, _Backward)))
+            if isinstance(spec, specs.Conv | specs.ConvInputGradient):
+                values.update(weight=operands.array(spec.weight), taps=spec.window.taps)
+                at_once = 1 if operands.by_channel else at_once
+        vectors, rows, columns = operands.layout(places).vector_shape
         tiling = Tiling.evenly(vectors, at_once)
-        return operands.kernel(
-            "pointwise.cl",
-            tiling.tiles * rows,
-            stages=stages,
-            source=operands.tensor(source),
-            tiling=tiling,
-            out_rows=rows,
-            out_columns=columns,
-            **values,
-        )
+        sizes = {"tiling": tiling, "out_rows": rows, "out_columns": columns}
+        items = tiling.tiles * rows
+        return operands.kernel("pointwise.cl", items, stages=stages, **sizes, **values)
 
-    def _transpose(self, source: Layout, target: Layout) -> Kernel:
+    def _concat(self, spec: specs.Concat) -> Iterator[Kernel]:
+        """A kernel for each part, with pointers to its own place and factor."""
+        stride, start = 2 * self._layouts.of(spec.out, Form.SAMPLES).strides[1 + spec.axis], 0
+        for number, part in enumerate(spec.parts):
+            key = (specs.Concat, self._described(part), self._described(spec.out))
+            names = [part.name, spec.out.name, spec.name]
+            (kernel,) = self._shared(key, names, partial(self._part, spec, part))
+            (target, _), (factor, _), *others = kernel.pointers
+            pointers = ((target, start * stride), (factor, 4 * (2 + number)), *others)
+            yield kernel._replace(pointers=pointers)
+            start += part.shape[spec.axis]
+
+    def _part(self, spec: specs.Concat, part: Tensor) -> list[Kernel]:
+        operands = self._operands(Form.SAMPLES)
+        channels, rows, columns = part.shape
+        tiling = Tiling.evenly(channels, max(_POINTWISE_CHANNELS, _COPIED_VECTORS // columns))
+        kernel = operands.kernel(
+            "concat.cl",
+            tiling.tiles * rows,
+            target=operands.tensor(spec.out),
+            factor=operands.pointer(Region(spec.name, "arguments"), "int", 8),
+            arguments=operands.arguments(spec),
+            source=operands.tensor(part),
+            tiling=tiling,
+            rows=rows,
+            columns=columns,
+        )
+        return [kernel]
+
+    def _transpose(self, tensor: Tensor, form: Form) -> list[Kernel]:
+        source, target = self._layouts.home(tensor), self._layouts.of(tensor, form)
         lanes, (channels, rows, columns) = self._isa.lanes, source.shape
         counts = {"position": rows * columns, "channel": channels, "sample": self._program.capacity}
         loaded, stored = source.form.value, target.form.value
@@ -136,7 +176,7 @@ class Generator:
         sizes = {loaded: squares * lanes, stored: lanes, other: _SQUARES_AT_ONCE // squares}
         tilings = {axis: Tiling(count, sizes[axis]) for axis, count in counts.items()}
         operands = self._operands(target.form)
-        return operands.kernel(
+        kernel = operands.kernel(
             "transpose.cl",
             tilings[loaded].tiles * tilings[stored].tiles * tilings[other].tiles,
             per_block=False,
@@ -150,3 +190,4 @@ class Generator:
             positions=rows * columns,
             lanes=lanes,
         )
+        return [kernel._replace(prepares=True)]

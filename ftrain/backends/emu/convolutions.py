@@ -5,7 +5,7 @@ from types import SimpleNamespace
 from typing import Any
 
 from ftrain.backends.emu.isa import Isa
-from ftrain.backends.emu.operands import Kernel, Operands
+from ftrain.backends.emu.operands import Kernel, Operands, Region
 from ftrain.backends.emu.tiling import INT32_MAX, Span, Tiling, axes
 from ftrain.ir import specs
 from ftrain.ir.specs import Array, Program
@@ -40,7 +40,7 @@ def convolution_kernels(
             ceil_div(out_columns, window["columns"].phases),
         )
         values = _by_channel(outputs, down, across, isa)
-        values["zeros"] = operands.pointer(Array(f"{spec.name}:zeros", (depth,)), "int")
+        values["zeros"] = operands.pointer(Region("", f"zeros{depth}", 4 * depth), "int")
         items = values["strips"] * window["rows"].phases * window["columns"].phases
     else:
         template, items, columns = "conv.cl", spec.groups * out_rows, window["columns"]
@@ -108,19 +108,22 @@ def _weights(
     tiling: Tiling,
     depth: int,
     group_depth: int,
-) -> tuple[list[Kernel], Array, dict[str, int]]:
+) -> tuple[list[Kernel], Region, dict[str, int]]:
     """The kernels that pair up the weights, where they end up, and their strides in pairs."""
     forward, pairs = isinstance(spec, specs.Conv), ceil_div(depth, 2)
     paired = forward and spec.window.taps == 1 and depth % 2 == 0
     # A short last tile reads the rows of zeros that follow an array.
     if paired and (tiling.even or spec.groups == 1) and not operands.by_channel:
         in_place = {"tile": tiling.size * pairs, "tap": 0, "pair": 1, "output": pairs}
-        return [], spec.weight, in_place
+        return [], Region.of(spec.weight), in_place
     merged_taps = depth // group_depth
     taps = spec.window.taps // merged_taps
     order = {"tap": pairs * tiling.size, "pair": tiling.size, "output": 1}
     order["tile"] = taps * order["tap"]
-    packed = Array(f"{spec.name}:packed", (spec.groups * tiling.tiles * order["tile"],), "int32")
+    # All the specs that want a shared weight in the same order find it in one place.
+    role = repr((forward, spec.weight.shape, spec.groups, tiling, depth))
+    size = spec.groups * tiling.tiles * order["tile"]
+    packed = Region.of(Array(spec.weight.name, (size,), "int32"), role)
     strides = (spec.weight.size // spec.weight.shape[0], spec.window.taps)
     output_stride, depth_stride = strides if forward else strides[::-1]
     shares = Tiling.evenly(tiling.tiles, 1 if forward else min(tiling.tiles // 4, _PACKED_TILES))
@@ -141,4 +144,4 @@ def _weights(
         taps=taps,
         merged_taps=merged_taps,
     )
-    return [kernel], packed, order
+    return [kernel._replace(prepares=True)], packed, order

@@ -49,8 +49,8 @@ class Queued(Launcher):
     def bind(self, memory: Buffers) -> None:
         self._bound = [cl.Kernel(self._built, f"kernel{number}") for number in self._functions]
         for bound, kernel in zip(self._bound, self._kernels, strict=True):
-            for index, (operand, offset) in enumerate(kernel.pointers):
-                place = memory.place(operand)
+            for index, (region, offset) in enumerate(kernel.pointers):
+                place = memory.place(region)
                 bound.set_arg(2 * index, place.buffer)
                 bound.set_arg(2 * index + 1, np.uint64(place.offset + offset))
 
@@ -78,7 +78,9 @@ class Chained(Launcher):
         self._table = np.zeros((len(self._kernels), self._row), np.uint64)
         self._table[:, 0] = self._functions
         for row, kernel in zip(self._table, self._kernels, strict=True):
-            addresses = [memory.address(operand) + offset for operand, offset in kernel.pointers]
+            addresses = [
+                memory.place(region).address + offset for region, offset in kernel.pointers
+            ]
             row[2 : 2 + len(addresses)] = addresses
         self._bound = cl.Kernel(self._built, "run_phases")
         self._runs: dict[tuple[tuple[int, ...], int], _Run] = {}

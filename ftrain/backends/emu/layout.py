@@ -1,6 +1,5 @@
 """Where the emulator keeps each value of a tensor."""
 
-import math
 from collections import defaultdict
 from dataclasses import dataclass
 from enum import Enum
@@ -8,7 +7,7 @@ from enum import Enum
 import numpy as np
 
 from ftrain.backends.emu.fusion import is_dense, is_depthwise
-from ftrain.ir import specs
+from ftrain.ir import maps, specs
 from ftrain.ir.fusion import Module
 from ftrain.ir.specs import Program, Spec, Tensor
 from ftrain.ir.window import Shape
@@ -30,7 +29,7 @@ class Form(Enum):
 class Layout:
     """One form of a tensor. A *block* is a vector's worth of samples, or else one sample."""
 
-    name: str
+    name: str  # the tensor's
     form: Form
     shape: Shape
     lanes: int
@@ -76,15 +75,23 @@ class Layouts:
         self._homes = {h.name: form for module, form in self.forms.items() for h in module.kept}
 
     def whole(self, tensor: Tensor) -> Tensor:
-        """The view that is not flattened."""
+        """The view in which it changes form: one with the fewest channels."""
         return Tensor(tensor.name, min(self._shapes[tensor.name]))
 
+    def widest(self, tensor: Tensor) -> int:
+        """The most positions among its views; 0 if it has but one."""
+        shapes = self._shapes[tensor.name]
+        return max(rows * columns for _, rows, columns in shapes) if len(shapes) > 1 else 0
+
+    def home_form(self, tensor: Tensor) -> Form:
+        return self._homes.get(tensor.name, Form.PLAIN)
+
     def home(self, tensor: Tensor) -> Layout:
-        return self.of(self.whole(tensor), self._homes.get(tensor.name, Form.PLAIN))
+        return self.of(self.whole(tensor), self.home_form(tensor))
 
     def of(self, tensor: Tensor, form: Form) -> Layout:
         channels, rows, columns = tensor.shape
-        lanes, name = self._lanes, f"{tensor.name}:{form.value}"
+        lanes = self._lanes
         if form is Form.CHANNELS:
             pitch = ceil_div(channels, lanes) * lanes
             strides = (rows * columns * pitch, 1, columns * pitch, pitch)
@@ -93,10 +100,9 @@ class Layouts:
             strides = (tensor.size, rows * columns, columns, 1)
             words = self._capacity * tensor.size + lanes
         else:
-            if len(self._shapes[tensor.name]) > 1 or rows * columns == 1:
-                # It is also read flat, which fixes its order.
+            if widest := self.widest(tensor) or rows * columns == 1:
+                # Its other views fix its order.
                 vectors = (tensor.size, rows * columns, columns, 1)
-                widest = math.prod(self.whole(tensor).shape[1:])
             else:
                 # An odd pitch spreads a channel's values over all the sets of a cache.
                 pitch, widest = channels | 1, 1
@@ -104,21 +110,22 @@ class Layouts:
             block, channel, row, column = (lanes * count for count in vectors)
             strides = (block, channel, row, column)
             words = ceil_div(self._capacity, lanes) * block + _SLACK * widest * lanes
-        return Layout(name, form, tensor.shape, lanes, strides, 2 * words)
+        return Layout(tensor.name, form, tensor.shape, lanes, strides, 2 * words)
 
     def _form(self, module: Module) -> Form:
+        if 2 * self._capacity > self._lanes or not all(map(_runs_by_channel, module.specs)):
+            return Form.SAMPLES
         tensors = [h for spec in module.specs for h in spec.handles if isinstance(h, Tensor)]
-        by_channel = (
-            2 * self._capacity <= self._lanes
-            and _runs_by_channel(module.specs[0])
-            and all(tensor == self.whole(tensor) for tensor in tensors)
-            and any(tensor.shape[1:] != (1, 1) for tensor in tensors)
-        )
-        return Form.CHANNELS if by_channel else Form.SAMPLES
+        whole = all(tensor == self.whole(tensor) for tensor in tensors)
+        flat = all(tensor.shape[1:] == (1, 1) for tensor in tensors)
+        return Form.CHANNELS if whole and not flat else Form.SAMPLES
 
 
 def _runs_by_channel(spec: Spec) -> bool:
     """A dense layer loses less to idle lanes than it would to reordering its weights."""
     if isinstance(spec, specs.Conv | specs.ConvInputGradient | specs.ConvWeightGradient):
         return is_depthwise(spec) or (spec.groups == 1 and not is_dense(spec))
+    if isinstance(spec, specs.Resample):
+        # One position taken alone is a time step, on its way to a dense layer.
+        return spec.map.axis == maps.POSITIONS and spec.map.indices.size > 1
     return not isinstance(spec, specs.SoftmaxGradient | specs.Concat | specs.Slice)

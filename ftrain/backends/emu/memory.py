@@ -1,65 +1,70 @@
 """The emulated device DRAM: OpenCL buffers for one program."""
 
-import math
 from typing import NamedTuple
 
 import numpy as np
 import pyopencl as cl
 
-from ftrain.backends.emu.layout import Layout, Layouts
-from ftrain.backends.emu.operands import Operand
+from ftrain.backends.emu.layout import Layouts
+from ftrain.backends.emu.operands import Control, Region
 from ftrain.errors import FtrainError
-from ftrain.ir.specs import Array, Handle, Program
+from ftrain.ir.maps import Map
+from ftrain.ir.specs import Array, Handle, Program, Resample
 from ftrain.numbers import ceil_div
 
-_ALIGNMENT = 4096
-# A kernel's last tile may read this many entries and rows beyond an array's end.
-_SLACK, _SLACK_ROWS = 32, 12
+_PAGE, _LINE = 4096, 128
+# On a CPU, regions are cut from buffers of at least this size.
+_SMALLEST_BUFFER = 4 << 20
 
 
 class Place(NamedTuple):
     buffer: cl.Buffer
     offset: int
-    host: np.ndarray | None  # the buffer's bytes, if it lies in the host's own memory
+    address: int  # for a CPU, whose kernels can use the host's addresses
+
+    def moved(self, by: int) -> "Place":
+        return Place(self.buffer, self.offset + by, self.address + by)
 
 
 class Buffers:
     """What crosses to or from the host lies in one buffer, which on a CPU is the host's own memory.
 
     That buffer holds what the host writes, then `control`, then what the host reads. So a step
-    costs one transfer each way. All other tensors stay on the device. Arrays start as zeros.
+    costs one transfer each way. All other tensors stay on the device. All start as zeros.
     """
 
-    def __init__(self, queue: cl.CommandQueue, program: Program, layouts: Layouts, control: Array):
+    def __init__(
+        self, queue: cl.CommandQueue, program: Program, layouts: Layouts, control: Control
+    ) -> None:
         self._queue = queue
         self._capacity = program.capacity
         self._layouts = layouts
-        self._allocated = 0
+        self._on_cpu = bool(queue.device.type & cl.device_type.CPU)
+        self._allocated = self._room = 0
         self._spans: dict[str, slice] = {}
         end = 0
-        for operand in map(self._home, (*program.given, control, *program.results)):
-            self._spans[operand.name] = slice(end, end + _bytes(operand))
-            end = self._spans[operand.name].stop
-        self._shared, _, host = shared = self._allocate(end, in_host=True)
-        assert host is not None
-        self._host = host
-        self._control = self._spans[control.name]
-        self._places = {name: shared._replace(offset=at.start) for name, at in self._spans.items()}
+        regions = [self._home(h) for h in (*program.given, control.array, *program.results)]
+        for region in regions:
+            self._spans[region.name] = slice(end, end := end + _padded(region.size))
+        self._free = shared = self._allocate(end, in_host=True)
+        self._shared, self._host = shared.buffer, shared.buffer.hostbuf
+        self._control = self._spans[control.array.name]
+        self._places = {r[:2]: shared.moved(self._spans[r.name].start) for r in regions}
+        for role, places in (("arguments", control.arguments), ("report", control.reports)):
+            for name, index in places.items():
+                self._places[name, role] = shared.moved(self._control.start + 4 * index)
         self._views: dict[Handle, np.ndarray] = {}
+        self._write_maps(program)
 
-    def place(self, operand: Operand) -> Place:
-        if operand.name not in self._places:
-            on_cpu = bool(self._queue.device.type & cl.device_type.CPU)
-            place = self._places[operand.name] = self._allocate(_bytes(operand), in_host=on_cpu)
-            if isinstance(operand, Array) and not on_cpu:
-                cl.enqueue_copy(self._queue, place.buffer, np.zeros(_bytes(operand), np.uint8))
-        return self._places[operand.name]
-
-    def address(self, operand: Operand) -> int:
-        """For a CPU, whose kernels can use the host's addresses."""
-        _, offset, host = self.place(operand)
-        assert host is not None
-        return host.ctypes.data + offset
+    def place(self, region: Region) -> Place:
+        if (place := self._places.get(region[:2])) is None:
+            size = _padded(region.size)
+            if size > self._room:
+                self._room = max(size, _SMALLEST_BUFFER) if self._on_cpu else size
+                self._free = self._allocate(self._room, in_host=self._on_cpu)
+            place = self._places[region[:2]] = self._free
+            self._free, self._room = place.moved(size), self._room - size
+        return place
 
     def write(self, handle: Handle, values: np.ndarray) -> None:
         view = self.host_view(handle)
@@ -69,18 +74,18 @@ class Buffers:
             view[: len(values)] = values.reshape(-1, *view.shape[1:])
 
     def read(self, handle: Handle, samples: int) -> np.ndarray:
-        if handle in self._views or self._home(handle).name in self._spans:
+        if handle.name in self._spans:
             view = self.host_view(handle)
         else:
-            copy = np.empty(_bytes(self._home(handle)), np.uint8)
-            cl.enqueue_copy(self._queue, copy, self.place(self._home(handle)).buffer)
+            region = self._home(handle)
+            copy, place = np.empty(region.size, np.uint8), self.place(region)
+            cl.enqueue_copy(self._queue, copy, place.buffer, src_offset=place.offset)
             view = self._view(handle, copy)
         return view if isinstance(handle, Array) else view.reshape(-1, *handle.shape)[:samples]
 
     def host_view(self, handle: Handle) -> np.ndarray:
         if handle not in self._views:
-            span = self._spans[self._home(handle).name]
-            self._views[handle] = self._view(handle, self._host[span])
+            self._views[handle] = self._view(handle, self._host[self._spans[handle.name]])
         return self._views[handle]
 
     def upload(self) -> cl.Event:
@@ -91,8 +96,22 @@ class Buffers:
         start = self._control.start
         cl.enqueue_copy(self._queue, self._host[start:], self._shared, src_offset=start)
 
-    def _home(self, handle: Handle) -> Operand:
-        return handle if isinstance(handle, Array) else self._layouts.home(handle)
+    def _write_maps(self, program: Program) -> None:
+        """The tables of each map, once however many specs use it."""
+        first_users: dict[Map, str] = {}
+        for spec in (spec for spec in program.specs if isinstance(spec, Resample)):
+            user = first_users.setdefault(spec.map, spec.name)
+            tables = (("indices", spec.map.indices, "i4"), ("weights", spec.map.weights, "i2"))
+            for role, values, dtype in tables:
+                if values is not None:
+                    table = values.astype(dtype)
+                    place = self.place(Region(user, role, table.nbytes))
+                    self._places[spec.name, role] = place
+                    if user == spec.name:
+                        cl.enqueue_copy(self._queue, place.buffer, table, dst_offset=place.offset)
+
+    def _home(self, handle: Handle) -> Region:
+        return Region.of(handle if isinstance(handle, Array) else self._layouts.home(handle))
 
     def _view(self, handle: Handle, memory: np.ndarray) -> np.ndarray:
         if isinstance(handle, Array):
@@ -108,16 +127,13 @@ class Buffers:
                 f"{device.name}; lower --batch-size"
             )
         if not in_host:
-            return Place(cl.Buffer(context, cl.mem_flags.READ_WRITE, size), 0, None)
-        unaligned = np.zeros(size + _ALIGNMENT, np.uint8)
-        host = unaligned[-unaligned.ctypes.data % _ALIGNMENT :][:size]
-        return Place(cl.Buffer(context, cl.mem_flags.USE_HOST_PTR, hostbuf=host), 0, host)
+            zeros = np.zeros(size, np.uint8)
+            return Place(cl.Buffer(context, cl.mem_flags.COPY_HOST_PTR, hostbuf=zeros), 0, 0)
+        unaligned = np.zeros(size + _PAGE, np.uint8)
+        host = unaligned[-unaligned.ctypes.data % _PAGE :][:size]
+        buffer = cl.Buffer(context, cl.mem_flags.USE_HOST_PTR, hostbuf=host)
+        return Place(buffer, 0, host.ctypes.data)
 
 
-def _bytes(operand: Operand) -> int:
-    if isinstance(operand, Layout):
-        size = operand.size
-    else:
-        slack = _SLACK + min(_SLACK_ROWS, operand.shape[0]) * math.prod(operand.shape[1:])
-        size = (operand.size + slack) * np.dtype(operand.dtype).itemsize
-    return ceil_div(size, 128) * 128
+def _padded(size: int) -> int:
+    return ceil_div(size, _LINE) * _LINE

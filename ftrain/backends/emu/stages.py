@@ -2,9 +2,9 @@
 
 import dataclasses
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, NamedTuple
 
-from ftrain.backends.emu.fusion import pointwise_inputs
+from ftrain.backends.emu.fusion import covered, is_scale, pointwise_inputs
 from ftrain.backends.emu.operands import Operands
 from ftrain.backends.emu.tiling import INT32_MAX
 from ftrain.ir import specs
@@ -14,33 +14,35 @@ from ftrain.numbers import Format
 
 
 def make_stages(module: Module, operands: Operands, program: Program) -> list[SimpleNamespace]:
-    """Each spec, with its operands as pointers.
-
-    The tensor that a stage gets from the one before, and an output that is hidden, are None.
-    """
+    """Each spec, with its operands as pointers. An output that is hidden is None."""
     assert program.words
     stages: list[SimpleNamespace] = []
-    previous: Tensor | None = None
+    made: dict[str, _Variable] = {}
+
+    def point(value: Any) -> Any:
+        if isinstance(value, tuple):
+            return [point(item) for item in value]
+        if isinstance(value, Tensor):
+            hidden = value.name in module.hidden
+            return made.get(value.name) or (None if hidden else operands.tensor(value))
+        return operands.array(value) if isinstance(value, Array) else None
+
     for index, spec in enumerate(module.specs):
         assert isinstance(spec, specs.TensorSpec)
-        handed = {previous.name} if previous else set()
-
-        def point(value: Any, unused: set[str] = handed) -> Any:
-            if isinstance(value, tuple):
-                return [point(item) for item in value]
-            if isinstance(value, Tensor):
-                return None if value.name in module.hidden | unused else operands.tensor(value)
-            return operands.array(value) if isinstance(value, Array) else None
-
-        # Weights are left to the kernel, which may take them packed.
-        names = (f.name for f in dataclasses.fields(spec) if f.name not in ("weight", "function"))
+        pointwise = pointwise_inputs(spec) is not None
+        # A head's weights are left to the kernel, which may take them packed.
+        skipped = ("function",) if pointwise else ("weight",)
+        names = (f.name for f in dataclasses.fields(spec) if f.name not in skipped)
+        fields = {"bias": None} | {name: point(getattr(spec, name)) for name in names}
+        if isinstance(spec, specs.Resample):
+            fields["indices"], fields["weights"] = operands.tables(spec)
         wide = isinstance(spec, specs.SummingSpec) and _is_wide(spec, program.words)
         factors = ("first", "second") if isinstance(spec, specs.Add) else ()
         stages.append(
             SimpleNamespace(
-                **{name: point(getattr(spec, name)) for name in names},
+                **fields,
                 spec=spec,
-                kind=type(spec).__name__,
+                kind=_kind(spec),
                 index=index,
                 wide=wide,
                 sums="longs" if wide else "ints",
@@ -48,12 +50,27 @@ def make_stages(module: Module, operands: Operands, program: Program) -> list[Si
                 slots=("shift", "index_shift", *factors),
                 arguments=operands.arguments(spec),
                 report=operands.report(spec) if spec.observed else None,
-                reshape=_reshape(previous, spec),
+                reshape=_reshape(module.specs[index - 1], spec) if index and pointwise else None,
                 in_use=operands.in_use(spec.out),
+                by_channel=operands.by_channel,
             )
         )
-        previous = spec.out
+        made[spec.out.name] = _Variable(f"value{index}")
     return stages
+
+
+class _Variable(NamedTuple):
+    """What an earlier stage has made at the kernel's place."""
+
+    identifier: str
+
+    def at(self) -> str:
+        return self.identifier
+
+
+def _kind(spec: Spec) -> str:
+    scales = isinstance(spec, specs.Conv | specs.ConvInputGradient) and is_scale(spec)
+    return "Scale" if scales else type(spec).__name__
 
 
 def _is_wide(spec: specs.SummingSpec, words: Format) -> bool:
@@ -62,10 +79,8 @@ def _is_wide(spec: specs.SummingSpec, words: Format) -> bool:
     return bound + rounding + 1 > INT32_MAX
 
 
-def _reshape(previous: Tensor | None, spec: Spec) -> dict[str, Any] | None:
-    """How to renumber a position, where a stage sees the value before it in another shape."""
-    for tensor in pointwise_inputs(spec):
-        if previous and tensor.name == previous.name and tensor.shape != previous.shape:
-            feature = f"(channel * {previous.shape[1]} + row) * {previous.shape[2]} + column"
-            return {"feature": feature, "rows": tensor.shape[1], "columns": tensor.shape[2]}
-    return None
+def _reshape(previous: Spec, spec: Spec) -> dict[str, Any] | None:
+    """How to renumber a place, where a stage sees the values in another shape."""
+    before, shape = covered(previous).shape, covered(spec).shape
+    feature = f"(channel * {before[1]} + row) * {before[2]} + column"
+    return None if shape == before else {"feature": feature, "rows": shape[1], "columns": shape[2]}

@@ -17,7 +17,13 @@ from ftrain.ir.lowering import lower_inference, lower_training
 from ftrain.ir.window import Window
 from ftrain.numbers import Format
 from tests.helpers.extremes import FILLS, assert_equals_ref
-from tests.helpers.networks import KINDS, assert_same_run, random_graph, train_briefly
+from tests.helpers.networks import (
+    COMPOSITE_KINDS,
+    KINDS,
+    assert_same_run,
+    random_graph,
+    train_briefly,
+)
 
 
 def emulator(rank):
@@ -71,6 +77,20 @@ def test_small_batches_have_channels_in_the_lanes(rank, bits):
         program = lower_training(graph, Format(bits), 3).program
         for seed, fill in enumerate(FILLS):
             assert_equals_ref(backend, program, (3, 1)[seed % 2], fill, seed)
+
+
+def composite():
+    """Each composite layer, in an order that keeps the tensors small."""
+    first = ("lstm", "transposed", "gate", "dilated", "norm", "select", "bilinear", "mean")
+    return random_graph(3, kinds=(*first, *(kind for kind in COMPOSITE_KINDS if kind not in first)))
+
+
+@pytest.mark.parametrize(("rank", "bits", "capacity"), [(0, 12, 37), (0, 16, 3), (3, 14, 4)])
+def test_composite_layers_on_extreme_words(rank, bits, capacity):
+    program = lower_training(composite(), Format(bits), capacity, host_loss=True).program
+    backend = emulator(rank)
+    for seed, fill in enumerate(FILLS):
+        assert_equals_ref(backend, program, (capacity, 1)[seed == 1], fill, seed)
 
 
 @pytest.mark.parametrize(("rank", "bits"), [(0, 16), (3, 9)])

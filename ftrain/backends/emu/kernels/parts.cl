@@ -66,6 +66,7 @@
 {% endmacro %}
 
 {% macro store(stage) %}
+    const words value{{ stage.index }} = value;
 {% if stage.out %}
     {{ stage.out.at() }} = value;
 {% endif %}
@@ -73,7 +74,7 @@
 
 {# Store the head's `value`, then take it through each stage of the tail. #}
 {% macro tail(head, stages) %}
-{{ store(head) }}
+{{ store(head) if head }}
 {% for stage in stages %}
 {% if stage.reshape %}
     const int feature{{ stage.index }} = {{ stage.reshape.feature }};
@@ -82,37 +83,94 @@
     column = feature{{ stage.index }} % {{ stage.reshape.columns }};
 {% endif %}
     {
+{{ compute(stage) }}
+    }
+{{ store(stage) if stage.kind != "MaxPoolGradient" }}
+{% endfor %}
+{% endmacro %}
+
+{# Half a vector of the 32-bit entries that `array` has for each channel. #}
+{% macro of_channel(stage, array, half) -%}
+{% if stage.by_channel -%}
+    load_{{ half }}((global const short *){{ array }} + 2 * LANES * channel)
+{%- else -%}
+    (ints)(((global const int *){{ array }})[channel])
+{%- endif %}
+{%- endmacro %}
+
+{# A pointwise stage's `value`, at the kernel's place. #}
+{% macro compute(stage) %}
 {% if stage.kind == "Relu" %}
-    value = larger(value, ZERO);
+    value = larger({{ stage.x.at() }}, ZERO);
 {% elif stage.kind == "ReluGradient" %}
-    value &= {{ stage.y.at() }} > ZERO;
+    value = {{ stage.dy.at() }} & {{ stage.y.at() }} > ZERO;
 {% elif stage.kind == "Lookup" %}
-    value = look_up({{ stage.table }}, value, index_shift{{ stage.index }}) & {{ stage.in_use }};
+    value = look_up({{ stage.table }}, {{ stage.x.at() }}, index_shift{{ stage.index }}) & {{ stage.in_use }};
 {% elif stage.kind == "LookupGradient" %}
-    const words slope = look_up({{ stage.table }}, {{ stage.x.at() if stage.x else "value" }}, index_shift{{ stage.index }});
-{{ finish(stage, "value", products(stage, "low", "value", "slope"), products(stage, "high", "value", "slope")) }}
+    const words dy = {{ stage.dy.at() }};
+    const words slope = look_up({{ stage.table }}, {{ stage.x.at() }}, index_shift{{ stage.index }});
+{{ finish(stage, "value", products(stage, "low", "dy", "slope"), products(stage, "high", "dy", "slope")) }}
 {% elif stage.kind == "Product" %}
-    const words factor = {{ stage.factor.at() }};
-{{ finish(stage, "value", products(stage, "low", "value", "factor"), products(stage, "high", "value", "factor")) }}
+    const words x = {{ stage.x.at() }}, factor = {{ stage.factor.at() }};
+{{ finish(stage, "value", products(stage, "low", "x", "factor"), products(stage, "high", "x", "factor")) }}
 {% elif stage.kind == "Add" %}
-    const words a = {{ stage.parts[0].at() if stage.parts[0] else "value" }};
-    const words b = {{ stage.parts[1].at() if stage.parts[1] else "value" }};
+    const words a = {{ stage.parts[0].at() }}, b = {{ stage.parts[1].at() }};
     const ints factors = zip_low(all_of(first{{ stage.index }}), all_of(second{{ stage.index }}));
 {{ finish(stage, "value", "to_%s(dot_pairs(0, zip_low(a, b), factors))" % stage.sums,
           "to_%s(dot_pairs(0, zip_high(a, b), factors))" % stage.sums) }}
+{% elif stage.kind in ("Scale", "BatchNormGradient") %}
+{% if stage.kind == "Scale" %}
+    const words x = {{ (stage.x if stage.x is defined else stage.dy).at() }};
+    const words scale = {{ ("load_words(%s + LANES * channel)" if stage.by_channel else "all_of(%s[channel])") % stage.weight }};
+{% else %}
+    const words dy = {{ stage.dy.at() }}, x = {{ stage.x.at() }};
 {% endif %}
-{% if stage.kind == "MaxPoolGradient" %}
+{% for half in ("low", "high") %}
+{% if stage.kind == "Scale" %}
+    {{ stage.sums }} {{ half }} = to_{{ stage.sums }}(dot_pairs(0, zip_{{ half }}(x, ZERO), zip_{{ half }}(scale, scale)));
+{% else %}
+    {{ stage.sums }} {{ half }} = to_{{ stage.sums }}(dot_pairs(0, zip_{{ half }}(dy, x), {{ of_channel(stage, stage.weight, half) }}));
+{% endif %}
+{% if stage.bias %}
+    {{ half }} += to_{{ stage.sums }}({{ of_channel(stage, stage.bias, half) }} & zip_{{ half }}({{ stage.in_use }}, {{ stage.in_use }}));
+{% endif %}
+{% endfor %}
+{{ finish(stage, "value", "low", "high") }}
+{% elif stage.kind == "Slice" %}
+    value = {{ stage.x.at("channel + %d" % stage.spec.start) }};
+{% elif stage.kind == "Resample" %}
+{{ resample(stage) }}
+{% else %}
 {% set rows, columns = stage.spec.window.kernel %}
-    const words best_tap = {{ stage.argmax.at() }};
+    const words dy = {{ stage.dy.at() }}, best_tap = {{ stage.argmax.at() }};
     for (int y = 0; y < {{ rows }}; y++)
         for (int x = 0; x < {{ columns }}; x++)
             {{ stage.out.at(row="row * %d + y" % rows, column="column * %d + x" % columns) }} =
-                value & (best_tap == all_of(y * {{ columns }} + x));
-{% else %}
-{{ store(stage) }}
+                dy & (best_tap == all_of(y * {{ columns }} + x));
 {% endif %}
+{% endmacro %}
+
+{# In every form, a position is found as if it were a column of the first row. #}
+{% macro resample(stage) %}
+{% set terms, of_channels = stage.spec.terms, stage.spec.map.axis == "channels" %}
+{% set source = stage.x.at("index", 0, "position") if of_channels else stage.x.at("channel", 0, "index") %}
+    const int position = row * {{ stage.spec.out.shape[2] }} + column;
+    const long first_term = {{ "channel" if of_channels else "position" }} * {{ terms }}L;
+{% if stage.spec.observed %}
+    {{ stage.sums }} low = 0, high = 0;
+    for (long term = first_term; term < first_term + {{ terms }}; term++) {
+        const int index = {{ stage.indices }}[term];
+        if (index < 0) continue;
+        const words x = {{ source }}, factor = all_of({{ stage.weights + "[term]" if stage.weights else 1 }});
+        low += {{ products(stage, "low", "x", "factor") }};
+        high += {{ products(stage, "high", "x", "factor") }};
     }
-{% endfor %}
+{{ finish(stage, "value", "low", "high") }}
+{% else %}
+    const int index = {{ stage.indices }}[first_term];
+    value = ZERO;
+    if (index >= 0) value = {{ source }};
+{% endif %}
 {% endmacro %}
 
 {# Keep `candidate` in `best`, and its tap in `best_tap`, where it beats those before it. #}

@@ -1,5 +1,5 @@
-{# Heads that treat each channel alone: pools, depthwise convolutions, their input gradients, batch
-   norm's, and plain loads. #}
+{# Heads that slide a window over each channel alone: pools, depthwise convolutions and their input
+   gradients. Or no head, where every stage is pointwise. #}
 {% import "parts.cl" as parts %}
     const int first = id % {{ tiling.tiles }} * {{ tiling.size }};
     id /= {{ tiling.tiles }};
@@ -10,9 +10,9 @@
     for (int lane = 0; lane < min({{ head.spec.out.shape[0] }} - first * LANES, LANES); lane++) {
         for (int tap = 0; tap < {{ taps }}; tap++)
             filter[tap].each[lane] = {{ weight }}[(first * LANES + lane) * {{ taps }}L + tap];
-{% if bias %}
-        filter[{{ taps }}].each[lane] = {{ bias }}[first * LANES + lane];
-        filter[{{ taps + 1 }}].each[lane] = {{ bias }}[first * LANES + lane] >> 16;
+{% if head.bias %}
+        filter[{{ taps }}].each[lane] = {{ head.bias }}[first * LANES + lane];
+        filter[{{ taps + 1 }}].each[lane] = {{ head.bias }}[first * LANES + lane] >> 16;
 {% endif %}
     }
 {% endif %}
@@ -22,35 +22,20 @@
     for (int c = first; c < min(first + {{ tiling.size }}, {{ tiling.count }}); c++) {
         int channel = c, row = item_row, column = item_column;
         words value;
-{% if head.kind == "Load" %}
-        value = {{ source.at() }};
-{% elif head.kind == "Slice" %}
-        value = {{ source.at("channel + %d" % head.spec.start) }};
-{% elif head.kind == "Concat" %}
-        const words part = {{ source.at() }}, factor = all_of({{ head.arguments }}[{{ 2 + part }}]);
-{{ parts.finish(head, "value", parts.products(head, "low", "part", "factor"), parts.products(head, "high", "part", "factor")) }}
-        channel += {{ first_channel }};
-{% else %}
+{% if head %}
 {% if head.kind == "MaxPool" %}
         words best_tap = ZERO;
         value = all_of(SHRT_MIN);
 {% else %}
         {{ head.sums }} low = 0, high = 0;
-{% for half in ("low", "high") if bias %}
+{% for half in ("low", "high") if head.bias %}
 {% if by_channel %}
         {{ half }} = to_{{ head.sums }}(zip_{{ half }}(filter[{{ taps }}].all, filter[{{ taps + 1 }}].all));
 {% else %}
-        {{ half }} = to_{{ head.sums }}({{ bias }}[channel] & zip_{{ half }}({{ head.in_use }}, {{ head.in_use }}));
+        {{ half }} = to_{{ head.sums }}({{ head.bias }}[channel] & zip_{{ half }}({{ head.in_use }}, {{ head.in_use }}));
 {% endif %}
 {% endfor %}
 {% endif %}
-{% if head.kind == "BatchNormGradient" %}
-        const words dy = {{ source.at() }}, x = {{ head.x.at() }};
-{% for half in ("low", "high") %}
-        {{ half }} += to_{{ head.sums }}(dot_pairs(0, zip_{{ half }}(dy, x),
-            {{ "zip_%s(filter[0].all, filter[1].all)" % half if by_channel else "((global const int *)%s)[channel]" % weight }}));
-{% endfor %}
-{% else %}
 {% call parts.taps(rows, "y", "row") %}
 {% call parts.taps(columns, "x", "column") %}
         const words covered = {{ source.at(row="y", column="x") }};
@@ -74,7 +59,6 @@
 {% endif %}
 {% endcall %}
 {% endcall %}
-{% endif %}
 {% if head.kind != "MaxPool" %}
 {{ parts.finish(head, "value", "low", "high") }}
 {% elif head.argmax %}

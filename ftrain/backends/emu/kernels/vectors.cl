@@ -78,6 +78,16 @@ INLINE ints dot_pairs(ints sums, ints a, ints b) {
 }
 {% endif %}
 
+// One half of a vector's worth of 32-bit numbers, in the lanes that `zip_low` or `zip_high` fills.
+{% for half in ("low", "high") %}
+INLINE ints load_{{ half }}(global const short *first) {
+    const words a = load_words(first), b = load_words(first + LANES);
+    words lower, upper;
+    lower.lo = a.even, lower.hi = b.even, upper.lo = a.odd, upper.hi = b.odd;
+    return zip_{{ half }}(lower, upper);
+}
+{% endfor %}
+
 // From here to `pack_in_order`, the lanes keep their order, which costs more.
 {% for type in ("words", "ints") %}
 INLINE {{ type }} interleave_{{ type }}({{ type }} a, {{ type }} b, int upper) {
