@@ -64,7 +64,7 @@ FAULTS = {
     "norm-gradient-mean": Fault(_FACTORS, "-factors[:, 0] * dy_sums * share", "0", _NORM),
     "norm-gradient-variance": Fault(_FACTORS, "* covariance * inverse * inverse", "* 0", _NORM),
     "norm-gamma-gradient": Fault(_FACTORS, " - statistics.mean * sums", "", _NORM),
-    "norm-emu-operands": Fault(f"{_KERNELS}/pointwise.cl", "(dy, x),", "(x, dy),", _EMU),
+    "norm-emu-operands": Fault(f"{_KERNELS}/parts.cl", "(dy, x),", "(x, dy),", _EMU),
     "norm-core-operands": Fault(
         "ftrain/compiler/jobs.py",
         "planes(spec.dy), self.memory.planes(spec.x))",
