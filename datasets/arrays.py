@@ -93,7 +93,9 @@ def pairs_of(arrays: Mapping[str, Any], reading: Reading) -> Pairs:
         return {part: (arrays[keys[part, "x"]], arrays[keys[part, "y"]]) for part in parts}
     if len(arrays) == 1 and not keys:
         keys = {("train", "x"): next(iter(arrays))}
-    if reading.needs_labels or keys.keys() != {(part, "x") for part in parts}:
+    # Labels for the test alone mark the anomalies that an autoencoder is to find.
+    has_samples = all((part, "x") in keys for part in parts)
+    if reading.needs_labels or ("train", "y") in keys or not has_samples:
         raise FtrainError(f"{_NEEDED}, but has {', '.join(arrays) or 'none'}")
     return {part: (arrays[keys[part, "x"]], None) for part in parts}
 

@@ -54,9 +54,12 @@ class File:
                     if not (count := self._file.readinto(view[done:end])):
                         raise EOFError
                     done += count
-            if self._now() != self._state:
-                raise FtrainError("it has changed since it was opened")
+            self.check()
         return content
+
+    def check(self) -> None:
+        if self._now() != self._state:
+            raise FtrainError("it has changed since it was opened")
 
     def rows(
         self, shape: Sequence[int], dtype: Any, starts: Sequence[int], chunk: int = 0

@@ -1,5 +1,6 @@
 """Lazy arrays over HDF5 files, from which samples come quickly in any order."""
 
+import functools
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -37,13 +38,19 @@ def streamed(array: Any) -> Samples:
     if not (array.id.get_storage_size() or array.is_virtual or array.external):
         raise FtrainError(f"nothing was ever written to its array {array.name.lstrip('/')}")
     path, name = array.file.filename, array.name
-    if starts := _starts(array):
-        x = disk.File.open(path).rows(array.shape, array.dtype, starts, (array.chunks or [0])[0])
+    is_on_disk = array.file.driver == "sec2" and array.file.mode == "r"  # with nothing unsaved
+    file = disk.File.open(path) if is_on_disk else None
+    if file and (starts := _starts(array)):
+        x = file.rows(array.shape, array.dtype, starts, (array.chunks or [0])[0])
         if x[-1].tobytes() == array[-1].tobytes():  # not so for a number type that NumPy lacks
             return x
+    reopened = functools.cache(lambda: _open(path)[name])
 
     def read(rows: np.ndarray) -> np.ndarray:
-        with _again(array, path, name) as source:
+        with naming(path):
+            if file:
+                file.check()
+            source = array or reopened()  # an array is false once its file is closed
             if (np.diff(rows) == 1).all():
                 return source[rows[0] : rows[-1] + 1]
             distinct, order = np.unique(rows, return_inverse=True)
@@ -62,20 +69,9 @@ def _open(path: Path | str) -> Any:
     return h5py.File(path, "r", locking=False)
 
 
-@contextmanager
-def _again(array: Any, path: str, name: str) -> Iterator[Any]:
-    """The array, also after its file was closed."""
-    if array:
-        yield array
-    else:
-        with naming(path), _open(path) as file:
-            yield file[name]
-
-
 def _starts(array: Any) -> list[int]:
     """The byte at which the array begins, or each of its chunks; none unless they hold rows."""
-    file = array.file
-    if file.driver != "sec2" or file.mode != "r" or array.id.get_create_plist().get_nfilters():
+    if array.id.get_create_plist().get_nfilters():
         return []
     if not array.chunks:
         offset = array.id.get_offset()

@@ -104,6 +104,12 @@ def test_samples(dataset: Dataset, model: Model) -> Test:
     offered = (roles == Role.TEST) | (not dataset.own_split)
     if not model.seen:
         return Test(_taken(dataset, offered), 0, 0)
+    if dataset.own_split and model.seen.distinctive and model.preprocess:
+        # The usual case needs no pass over the training samples.
+        if not model.seen.among(
+            fingerprints(dataset.test, dataset.classes, model.preprocess)
+        ).any():
+            return Test(dataset.test, 0, 0)
     prints = _fingerprints(dataset, model)
     known = model.seen.among(prints)
     if dataset.own_split:

@@ -7,6 +7,7 @@ the outputs.
 import dataclasses
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 from ftrain import options, zoo
@@ -16,11 +17,14 @@ from ftrain.datasets.lazy import Samples
 from ftrain.errors import FtrainError
 from ftrain.inference import precision
 from ftrain.loading import label_matching, model_sources, pairing, samples
+from ftrain.loading.reconstruction import may_reconstruct
 from ftrain.models.finetuning import with_loss, with_new_head
 from ftrain.models.model import Model
 from ftrain.numbers import word_format
 from ftrain.options import Hardware, Recipe
 from ftrain.runs.run import Run
+
+_FOR_AUTOENCODERS = {"label_kind": "none", "needs_labels": False}
 
 
 def opened(source: Any) -> Any:
@@ -34,11 +38,22 @@ def read_both(source: Any, data: Any, recipe: Recipe) -> tuple[Model, Dataset]:
     if not model_sources.sizes_itself(source):
         model = _with_head(model_sources.load_model(source, loss=recipe.loss), recipe)
         return model, samples.read_data(data, recipe, model)
+    is_named = isinstance(source, str) and source in zoo.ZOO
     if source == "autoencoder":
-        dataset = samples.read_data(data, recipe, label_kind="none", needs_labels=False)
-    else:  # a module may turn out to be an autoencoder
-        is_named = isinstance(source, str) and source in zoo.ZOO
-        dataset = samples.read_data(data, recipe, needs_labels=is_named)
+        return _sized_by(source, data, recipe, **_FOR_AUTOENCODERS)
+    try:
+        return _sized_by(source, data, recipe, needs_labels=is_named)
+    except FtrainError:
+        if not is_named:  # only the data's shape shows whether a module is an autoencoder
+            with suppress(FtrainError):
+                model, dataset = _sized_by(source, data, recipe, **_FOR_AUTOENCODERS)
+                if may_reconstruct(model):
+                    return model, dataset
+        raise
+
+
+def _sized_by(source: Any, data: Any, recipe: Recipe, **reading: Any) -> tuple[Model, Dataset]:
+    dataset = samples.read_data(data, recipe, **reading)
     model = label_matching.sized_for(source, samples.input_shapes(dataset), dataset, recipe)
     return _with_head(model, recipe), dataset
 

@@ -15,6 +15,8 @@ log = logging.getLogger(__name__)
 
 def own_data(run: Run) -> str:
     if not run.data["source"]:
+        if run.stream:
+            raise FtrainError("the run was trained on a loader or by a Trainer; pass `data`")
         raise FtrainError("the run was trained on arrays; pass them again as `data`")
     return run.data["source"]
 
@@ -26,7 +28,7 @@ def recall_samples(
 
     `data` is what the user gave now, and `dataset` is that, fitted to the model.
     """
-    if not isinstance(source, Run) or model.seen is not None:
+    if not isinstance(source, Run) or source.stream or model.seen is not None:
         return
     path = source.data["source"]
     for candidate in (path or None, data):

@@ -148,7 +148,7 @@ def _hashed(values: np.ndarray, factors: np.ndarray) -> np.ndarray:
     """A random linear form of each row's bits. Run files store it: it must never change."""
     bits = (values.astype(np.float32, copy=False) + np.float32(0)).view(np.uint32)  # -0 is 0
     bits ^= bits >> np.uint32(16)  # round numbers end in zeros, which would shorten the hash
-    return _mixed(bits.reshape(len(bits), len(factors)) @ factors)
+    return _mixed(np.einsum("ij,j->i", bits.reshape(len(bits), len(factors)), factors))
 
 
 def _factors(count: int) -> np.ndarray:

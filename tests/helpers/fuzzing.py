@@ -171,6 +171,8 @@ def subjects(folder: Path) -> dict[str, Subject]:
     np.save(add("npy", "samples.npy", read_samples), x)
     with h5py.File(add("hdf5", "data.h5"), "w") as file:
         file.update(x=x, y=y)
+    with h5py.File(add("hdf5-inputs", "inputs.h5", read_samples), "w") as file:
+        file.create_dataset("x", data=x, compression="gzip")
 
     frame = pd.DataFrame({"a": x[:, 0, 0] / 8, "b": x[:, 0, 1], "c": list("uv" * 6), "label": y})
     frame.to_csv(add("csv", "commas.csv"), index=False)

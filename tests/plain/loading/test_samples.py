@@ -243,3 +243,28 @@ def test_a_file_takes_wide_integers_as_they_are_unless_the_options_are_for_pixel
     path, x = onnx_file(tmp_path / "m.onnx", (1, 16, 16), nodes), PIXELS[:1].astype(np.int64)
     for options in ({}, {"std": 1 / 255}):
         assert ftrain.predict(path, x, **options, **FLOAT).outputs.item() == pytest.approx(x.max())
+
+
+def test_data_without_labels_suits_an_autoencoder_alone(tmp_path):
+    x = np.random.RandomState(0).randint(0, 256, (10, 8, 8), np.uint8)
+    np.save(tmp_path / "faces.npy", x)
+    np.savez(tmp_path / "faces.npz", x)
+    (tmp_path / "faces").mkdir()
+    for number, pixels in enumerate(x):
+        Image.fromarray(pixels).save(tmp_path / f"faces/{number}.png")
+    for data in (x, {"x": x}, *tmp_path.iterdir()):
+        model, dataset = pairing.model_and_data("autoencoder", data, Recipe())
+        found = np.concatenate([dataset.train.x, dataset.test.x])
+        assert model.reconstructs and {*map(bytes, found)} == {*map(bytes, x)}
+        with pytest.raises(FtrainError, match=r"labels|needs the arrays|classes|not ndarray"):
+            pairing.model_and_data("mlp", data, Recipe())
+
+
+def test_a_module_is_found_to_be_an_autoencoder_whatever_labels_the_data_lacks(tmp_path):
+    x, anomalies = np.random.RandomState(0).randn(40, 6), np.arange(40) % 2
+    pd.DataFrame(x, columns=list("abcdef")).to_csv(tmp_path / "t.csv", index=False)
+    normal = {"x_train": x, "x_test": x + 1, "y_test": anomalies}
+    for data in (tmp_path / "t.csv", normal, {**normal, "y_train": 0 * anomalies}):
+        module = nn.Sequential(nn.Flatten(), nn.Linear(6, 2), nn.ReLU(), nn.Linear(2, 6))
+        model, dataset = pairing.model_and_data(module, data, Recipe())
+        assert model.reconstructs and dataset.shape == (6, 1, 1)
