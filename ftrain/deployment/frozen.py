@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ftrain.backends import ref
 from ftrain.ir import specs
 from ftrain.ir.graph import INPUT
 from ftrain.ir.lowering import lower_inference
@@ -91,25 +92,39 @@ def _step(spec: specs.Spec, arguments: Arguments, arrays: dict[str, np.ndarray])
             return Lookup(spec.name, (spec.x.name,), arrays[spec.table.name], arguments.index_shift)
         case specs.Conv():
             positions = spec.out.size // spec.out.shape[0]
-            weights = arrays[spec.weight.name].reshape(spec.out.shape[0], -1)
-            bias = arrays[spec.bias.name] if spec.bias else np.zeros(len(weights), np.int64)
-            if spec.groups > 1 or positions > 1:
-                weights = np.diag(weights.repeat(positions))
+            filters = arrays[spec.weight.name].reshape(spec.weight.shape)
+            sums = ref.conv(_each_alone(spec.x), filters, spec.window, spec.groups)
+            weights = sums.reshape(spec.x.size, -1).T
+            bias = arrays[spec.bias.name] if spec.bias else np.zeros(len(filters), np.int64)
             return Affine(
                 spec.name, (spec.x.name,), weights, bias.repeat(positions), arguments.shift
             )
-        case specs.Slice():
-            weights = np.eye(
-                spec.out.size, spec.x.size, spec.start * spec.x.size // spec.x.shape[0]
-            )
+        case specs.Product():
+            return Product(spec.name, (spec.x.name, spec.factor.name), arguments.shift)
+        case specs.Slice() | specs.Resample():
+            picks = _each_alone(spec.x)
+            if isinstance(spec, specs.Slice):
+                picks = picks[:, spec.start :][:, : spec.out.shape[0]]
+            else:
+                picks = ref.resample(picks, spec.map)
+            weights = picks.reshape(spec.x.size, -1).T
             bias = np.zeros(len(weights), np.int64)
-            return Affine(spec.name, (spec.x.name,), weights.astype(np.int64), bias, 0)
+            return Affine(spec.name, (spec.x.name,), weights, bias, arguments.shift)
         case specs.Add() | specs.Concat():
             factors = np.repeat(arguments.factors, [part.size for part in spec.parts])
             rows = np.arange(len(factors)) % spec.out.size
+            if isinstance(spec, specs.Concat) and spec.axis:
+                places = np.split(rows, np.cumsum([part.size for part in spec.parts])[:-1])
+                shaped = (at.reshape(p.shape) for at, p in zip(places, spec.parts, strict=True))
+                rows = np.concatenate(list(shaped), spec.axis).ravel().argsort()
             weights = (rows == np.arange(spec.out.size)[:, None]) * factors
             inputs = tuple(part.name for part in spec.parts)
             return Affine(
                 spec.name, inputs, weights, np.zeros(len(weights), np.int64), arguments.shift
             )
     raise NotImplementedError(type(spec).__name__)
+
+
+def _each_alone(x: specs.Tensor) -> np.ndarray:
+    """A sample for each value, which is 1 in it. A linear spec turns these into its matrix."""
+    return np.eye(x.size, dtype=np.int64).reshape(x.size, *x.shape)

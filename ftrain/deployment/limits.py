@@ -15,6 +15,7 @@ MAX_INTERVAL = 4096
 MAX_OPERATORS = 4096  # multipliers, and signed digits that go to adders
 MAX_TABLES = 64
 
+_SPATIAL = ops.ConvTranspose | ops.Interpolate | ops.Recurrent
 _CONVERT = "`ftrain convert MODEL --forward-only` makes a design for it, with its weights in DRAM"
 
 
@@ -35,6 +36,12 @@ def check_graph(graph: Graph, name: str) -> None:
         if isinstance(layer.op, ops.Conv | ops.Pool):
             raise FtrainError(
                 f"deploy takes dense networks, and {name} is convolutional (layer {layer.name!r}); "
+                + _CONVERT
+            )
+        if isinstance(layer.op, _SPATIAL):
+            kind = f"a {type(layer.op).__name__}"
+            raise FtrainError(
+                f"deploy takes dense networks, and the layer {layer.name!r} of {name} is {kind}; "
                 + _CONVERT
             )
     weights = count_macs(graph)[0].total()

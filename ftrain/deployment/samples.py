@@ -11,6 +11,7 @@ import numpy as np
 from ftrain.backends.ref import RefBackend
 from ftrain.controllers.data import DataController, Minibatch, ordered_batches
 from ftrain.controllers.module import ModuleController
+from ftrain.datasets import lazy
 from ftrain.datasets.preprocess import Preprocess
 from ftrain.deployment.frozen import Frozen
 from ftrain.inference.forward import CALIBRATION_BATCH, Inference
@@ -29,7 +30,7 @@ _BENCH_SAMPLES, _BENCH_WORDS = 1024, 1 << 16
 _RANDOM_SAMPLES = 96
 
 
-def read_samples(source: Any, data: Any, recipe: Recipe) -> tuple[Model, np.ndarray | None]:
+def read_samples(source: Any, data: Any, recipe: Recipe) -> tuple[Model, lazy.Samples | None]:
     """The model with its preprocessing settled, and the samples of a data set or a bare array."""
     if data is None:
         model = pairing.checked(model_sources.load_model(source))
@@ -40,15 +41,15 @@ def read_samples(source: Any, data: Any, recipe: Recipe) -> tuple[Model, np.ndar
         model, _, x = pairing.read_unlabelled(source, [data], recipe)
         return model, x
     model, dataset = pairing.read_labelled(source, data, recipe)
-    return model, np.concatenate([dataset.train.x, dataset.test.x])
+    return model, lazy.concatenate([dataset.train.x, dataset.test.x])
 
 
-def calibrate(model: Model, words: Format, x: np.ndarray | None, seed: int) -> None:
+def calibrate(model: Model, words: Format, x: lazy.Samples | None, seed: int) -> None:
     """Give exponents to a model that has none stored."""
     if _inference(model, words).calibrated:
         return
     if x is not None:
-        _inference(model, words).calibrate(x[:: ceil_div(len(x), _CALIBRATION_SAMPLES)])
+        _inference(model, words).calibrate(lazy.every(x, ceil_div(len(x), _CALIBRATION_SAMPLES)))
         return
     guess = dataclasses.replace(model, preprocess=Preprocess())
     shape = (_CALIBRATION_SAMPLES // 4, *model.graph.input_shape)
@@ -65,7 +66,7 @@ def calibrate(model: Model, words: Format, x: np.ndarray | None, seed: int) -> N
 
 
 def bench_vectors(
-    model: Model, network: Frozen, x: np.ndarray | None, seed: int
+    model: Model, network: Frozen, x: lazy.Samples | None, seed: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """Input words, and the output words that the reference backend makes of them.
 

@@ -9,6 +9,7 @@ import numpy as np
 from ftrain.controllers.data import DataController, Minibatch, ordered_batches
 from ftrain.controllers.module import ModuleController
 from ftrain.controllers.runtime import RuntimeController
+from ftrain.datasets import lazy
 from ftrain.inference import input_range
 from ftrain.inference.sample_ranges import PerSample
 from ftrain.ir.graph import INPUT
@@ -38,6 +39,7 @@ class Inference:
         self._lower = partial(lower_inference, model.graph, words, batch_size)
         self._runtime: RuntimeController | None = None
         self.saturations = 0
+        self.cycles = 0  # of the passes that gave answers, on a device with a clock
 
     @property
     def calibrated(self) -> bool:
@@ -47,7 +49,7 @@ class Inference:
 
     def calibrate(
         self,
-        x: np.ndarray,
+        x: lazy.Samples,
         range_exponent: int | None = None,
         input_offsets: Sequence[int] | None = None,
     ) -> None:
@@ -78,14 +80,14 @@ class Inference:
             {**runtime.lowered.with_ties(history.largest(spare)), INPUT: range_exponent},
         )
 
-    def outputs(self, x: np.ndarray) -> np.ndarray:
+    def outputs(self, x: lazy.Samples) -> np.ndarray:
         """The model's outputs for raw samples, in float64, a row for each."""
         outputs = np.empty((len(x), self.model.graph.output_count))
         for samples, values in self.batches(x):
             outputs[samples] = values
         return outputs
 
-    def batches(self, x: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    def batches(self, x: lazy.Samples) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """The numbers of a few samples and their outputs, until all are done, in any order."""
         model, words = self.model, self._words
         if not (self._runtime or self.calibrated):
@@ -97,8 +99,10 @@ class Inference:
             self.model = model = dataclasses.replace(model, ranges={INPUT: 0}, offsets={})
         runtime, data = self._loaded(), DataController.stored(model, words)
         self.saturations += data.saturations(x)
-        for part in ordered_batches(len(x), self._batch_size):
-            done = runtime.run_saturating(data.minibatch(x[part]), model.ranges)
+        size = self._batch_size
+        for part, some in zip(ordered_batches(len(x), size), lazy.pieces(x, size), strict=True):
+            done = runtime.run_saturating(data.minibatch(some), model.ranges)
+            self.cycles += sum(done.outcome.cycles.values()) - done.outcome.overlap
             self.saturations += runtime.saturations(done)
             yield np.arange(*part.indices(len(x))), runtime.outputs(done)
 

@@ -6,22 +6,23 @@ from collections.abc import Sequence
 import numpy as np
 
 from ftrain.controllers.data import DataController
+from ftrain.datasets import lazy
 from ftrain.models.model import Model
-from ftrain.numbers import Format
+from ftrain.numbers import Format, ceil_div
 
 _SAMPLES = 4096
 
 
-def usual_sizes(model: Model, x: np.ndarray, offsets: Sequence[int] = (0,)) -> np.ndarray:
+def usual_sizes(model: Model, x: lazy.Samples, offsets: Sequence[int] = (0,)) -> np.ndarray:
     """For each channel, a magnitude that three in four of its samples keep to, zeros aside."""
-    some = x[:: math.ceil(len(x) / _SAMPLES)]
+    some = lazy.every(x, ceil_div(len(x), _SAMPLES))
     peaks = np.sort(np.concatenate(list(DataController(model, None, 0, offsets).peaks(some))), 0)
     index = len(peaks) - 1 - np.count_nonzero(peaks, axis=0) // 4
     return peaks[index, np.arange(peaks.shape[1])].astype(np.float64)
 
 
 def range_exponent(
-    model: Model, words: Format | None, x: np.ndarray, offsets: Sequence[int]
+    model: Model, words: Format | None, x: lazy.Samples, offsets: Sequence[int]
 ) -> int:
     """The power of two that the input lies below.
 

@@ -8,6 +8,7 @@ from ftrain.backends.ref import RefBackend
 from ftrain.controllers.data import DataController, Minibatch
 from ftrain.controllers.module import ModuleController
 from ftrain.controllers.runtime import RuntimeController
+from ftrain.datasets import lazy
 from ftrain.errors import FtrainError
 from ftrain.ir.graph import INPUT, owner
 from ftrain.ir.lowering import count_macs, lower_inference
@@ -25,7 +26,7 @@ TOLERANCE = 0.1
 _MACS, _MOST_SAMPLES, _CANDIDATES = 10**9, 8, 64
 
 
-def check(model: Model, words: Format | None, x: np.ndarray) -> None:
+def check(model: Model, words: Format | None, x: lazy.Samples) -> None:
     """Refuse a width that cannot hold the model, naming the layer and the width that can."""
     if not (words and len(x)):
         return
@@ -46,12 +47,12 @@ def check(model: Model, words: Format | None, x: np.ndarray) -> None:
     )
 
 
-def _usual_samples(model: Model, x: np.ndarray) -> np.ndarray:
+def _usual_samples(model: Model, x: lazy.Samples) -> np.ndarray:
     """A few of middling size, as they are just before rounding. An odd one would hide the rest."""
     graph = model.graph
     macs = count_macs(graph)[0].total()
     count = min(max(_MACS // max(macs, 1), 1), _MOST_SAMPLES)
-    values = DataController(model, None).values(x[:: ceil_div(len(x), _CANDIDATES)])
+    values = DataController(model, None).values(lazy.every(x, ceil_div(len(x), _CANDIDATES)))
     order = np.abs(values).max(axis=(1, 2, 3)).argsort(kind="stable")
     values = values[order[max((len(order) - count) // 2, 0) :][:count]]
     # A few outputs of one sample have no spread, so samples like it make up the number.

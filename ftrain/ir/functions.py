@@ -21,7 +21,7 @@ MAX_TERMS = 256
 # Where a function is tried, to learn its kind: 128 values an octave, of either sign.
 _PROBES = np.exp2(np.arange(-16 * 128, 12 * 128 + 1) / 128)
 _PROBES = np.concatenate([-_PROBES[::-1], _PROBES])
-_STEEP = 64
+_STEEP, _GATE_BITS = 64, 16
 
 X = "x"
 RELU: Expression = ("Max", X, 0.0)
@@ -117,6 +117,18 @@ def flat_beyond(function: Expression, bits: int) -> int | None:
     varying = np.abs(_PROBES[np.abs(values - ends) > np.abs(values).max() / 2 ** (bits + 1)])
     reach = math.frexp(1.01 * varying.max(initial=_PROBES[len(_PROBES) // 2]))[1]
     return None if is_steep(function) or 2**reach > _PROBES[-1] / 4 else reach
+
+
+def gate_of(function: Expression) -> Expression | None:
+    """The `g` of a function `x * g(x)`, such as SiLU, where `g` levels off on both sides."""
+    match function:
+        case ("Mul", "x", gate) | ("Mul", gate, "x"):
+            pass
+        case ("Mul", ("Mul", "x", float() as factor), rest):
+            gate = ("Mul", rest, factor)
+        case _:
+            return None
+    return None if flat_beyond(gate, _GATE_BITS) is None else gate
 
 
 def _sigmoid(a: np.ndarray) -> np.ndarray:

@@ -70,7 +70,8 @@ def count_macs(graph: Graph) -> tuple[Counter[str], int]:
 def _rewritten(
     graph: Graph, layers: list[Layer], sparse: dict[str, tuple[int, int]], offsets: Collection[str]
 ) -> list[Layer]:
-    return rewrites.split_rescales(expand(graph, rewrites.pool_first(layers), sparse), offsets)
+    layers = expand(graph, rewrites.pool_first(layers), sparse)
+    return rewrites.split_rescales(rewrites.split_gates(layers, offsets), offsets)
 
 
 def _finished(forward: Forward) -> Lowered:

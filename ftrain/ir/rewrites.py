@@ -12,7 +12,7 @@ from ftrain.ir import functions, ops
 from ftrain.ir.graph import Layer, owner
 from ftrain.ir.sparsity import PrunedConv
 
-UNSCALED = ":unscaled"
+UNSCALED, UNIFORM = ":unscaled", ":uniform"
 
 
 @dataclass(frozen=True)
@@ -86,5 +86,19 @@ def split_rescales(layers: list[Layer], unscaled: Collection[str]) -> list[Layer
         if first in wanted and is_whole and isinstance(layer.op, ops.Conv | ops.Dense):
             split.append(Layer(first, dataclasses.replace(layer.op, bias=False), layer.inputs))
             layer = Layer(layer.name, Rescale(layer.op.bias), (first,))
+        split.append(layer)
+    return split
+
+
+def split_gates(layers: list[Layer], offsets: Collection[str]) -> list[Layer]:
+    """Turn each listed table of `x * g(x)` into that product, so that `x` keeps its offsets."""
+    split = []
+    for layer in layers:
+        name, op, x = layer.name, layer.op, layer.inputs[0]
+        gate = isinstance(op, ops.Activation) and name in offsets and functions.gate_of(op.function)
+        if gate:
+            split.append(Layer(name + UNIFORM, Rescale(bias=False), (x,)))
+            split.append(Layer(f"{name}:gate", ops.Activation(gate), (name + UNIFORM,)))
+            layer = Layer(name, ops.Mul(), (x, f"{name}:gate"))
         split.append(layer)
     return split

@@ -13,7 +13,7 @@ from ftrain.ir import maps, specs
 from ftrain.ir.graph import INPUT, Graph
 from ftrain.ir.lowering import Lowered
 from ftrain.ir.maps import Map
-from ftrain.ir.rewrites import UNSCALED
+from ftrain.ir.rewrites import UNIFORM, UNSCALED
 from ftrain.ir.specs import Tensor
 from ftrain.quant import batchnorm
 from ftrain.quant.parameters import float_parameters
@@ -45,7 +45,7 @@ def channel_offsets(
     The input's follow from the usual size of its channels, unless they are given. With neither,
     each channel is taken to be as large as the weights that read it are small.
     """
-    lowered = lower([layer.name + UNSCALED for layer in graph.layers])
+    lowered = lower({layer.name + suffix for layer in graph.layers for suffix in ("", UNSCALED)})
     if not lowered.program.words:
         return {}
     return _Balancer(weights, lowered).offsets(input_sizes, input_offsets)
@@ -68,12 +68,14 @@ class _Balancer:
         # pass their neighbours; and the epsilon of a batch norm that takes its statistics.
         self._sizes, self._read_bits, self._eps = np.zeros((3, count))
         self._read_bits -= _LARGEST_OFFSET
+        self._gated = np.zeros(count, bool)
         self._peaks: dict[str, np.ndarray] = {}  # by output and input channel
         self._biases: dict[str, np.ndarray] = {}
         self._normalising = {name for name, norm in lowered.norms.items() if norm.statistics}
         for conv in self._convs:
             weight, bias = float_parameters(conv, lowered, weights)
             read = self._of(conv.x)
+            self._gated[read] |= conv.name.endswith(UNIFORM) and not program.training
             if conv.name in self._normalising:
                 self._eps[read] = max(lowered.norms[conv.name].op.eps, 1e-30)
                 gamma, beta = batchnorm.scale_and_shift(conv.name, weights)
@@ -135,7 +137,12 @@ class _Balancer:
         read = self._read_bits[groups].clip(0)
         if eps.any():
             read = np.maximum(read, _bits_above(1 / np.sqrt(4 * sizes**2 + eps.max()), 0.25))
-        self._offsets[groups] = _whole(np.maximum(_bits_above(sizes, 0.75), -read))
+        own = _bits_above(sizes, 0.75)
+        # Before a gate such as SiLU, a few large channels are the rule, so every bit counts.
+        finely = _whole(np.minimum(np.maximum(own - 1, -read), (own - 2).clip(0)), tolerance=0)
+        self._offsets[groups] = np.where(
+            self._gated[groups], finely, _whole(np.maximum(own, -read))
+        )
         self._offsets[_FIXED] = 0
 
     def _settle_before_table(self, groups: np.ndarray, sizes: np.ndarray) -> None:

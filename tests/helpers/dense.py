@@ -35,6 +35,10 @@ def random_model(seed, kinds=None):
         if kind == "residual":
             body = graph.add(f"{name}.fc", ops.Dense(graph.shapes[source][0]))
             graph.add(name, ops.Add(), body, source)
+        elif kind == "gated":
+            picked = tuple(int(n) for n in random.randint(-1, graph.shapes[source][0], 3))
+            x = graph.add(f"{name}.picked", ops.Select(picked))
+            graph.add(name, ops.Mul(), x, graph.add(f"{name}.mean", ops.ChannelMean()))
         elif kind == "concat":
             graph.add(name, ops.Concat(), source, graph.add(f"{name}.fc", dense))
         else:

@@ -39,7 +39,9 @@ def test_from_a_table_to_a_core_that_equals_predict(hdl, tmp_path):
     [(0, 8, 1, None), (3, 16, 3, 1000), (5, 10, 2, 0), (6, 8, 13, None)],
 )
 def test_every_kind_of_layer(hdl, seed, bits, interval, multipliers, tmp_path):
-    model = dense.random_model(seed, ["scale", "concat", "relu", "residual", "dense", "table"])
+    model = dense.random_model(
+        seed, ["scale", "concat", "relu", "residual", "dense", "gated", "table"]
+    )
     options = {"hdl": hdl, "bits": bits, "interval": interval, "multipliers": multipliers}
     assert_passes(deploy(model, tmp_path, data=dense.samples(model), **options))
 
