@@ -51,7 +51,8 @@ def gathered(
     for layer in graph.layers:
         if layer.name not in absorbed:
             inputs = tuple(name if source in absorbed else source for source in layer.inputs)
-            layers.append(Layer(layer.name, changed.get(layer.name) or layer.op, inputs))
+            op = changed.get(layer.name) or layer.op
+            layers.append(dataclasses.replace(layer, op=op, inputs=inputs))
     return graph.with_layers(layers), {f"{name}.weight": scaling[0], f"{name}.bias": scaling[1]}
 
 

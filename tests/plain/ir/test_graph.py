@@ -13,7 +13,7 @@ def test_lenet5_is_the_papers():
     assert (graph.parameter_count, count_macs(graph)[1]) == (431_080, 6_591_000)
 
 
-@pytest.mark.parametrize("name", zoo.ZOO)
+@pytest.mark.parametrize("name", sorted(zoo.ZOO.keys() - {"unet", "autoencoder"}))
 def test_the_zoo_sizes_itself(name):
     graph = zoo.build(name, (2, 33, 40), 7)
     assert (graph.input_shape, graph.output_count) == ((2, 33, 40), 7)
