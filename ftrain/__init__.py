@@ -8,6 +8,7 @@ _PUBLIC = {
     "FtrainError": "errors",
     "Model": "models.model",
     "Run": "runs.run",
+    "Trainer": "api.trainer",
     "accelerate": "api.accelerate",
     "evaluate": "api.evaluate",
     "export": "api.export",

@@ -1,7 +1,7 @@
 """The `torch.nn.Module` that `accelerate` returns, and its node in autograd's graph."""
 
 import threading
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Any
 
@@ -40,7 +40,7 @@ class _Compiled:
 class Accelerated(torch.nn.Module):
     """Shares the parameters, buffers, parts and mode of `original`, and computes what it does."""
 
-    original: torch.nn.Module
+    original: Any
 
     def __init__(
         self,
@@ -59,25 +59,26 @@ class Accelerated(torch.nn.Module):
 
     def prepare(self) -> None:
         """Trace the module and open the backend now, so that what is wrong with either shows."""
+        module = self.original
+        if any(map(torch.nn.parameter.is_lazy, module.state_dict(keep_vars=True).values())):
+            modes = {part: part.training for part in module.modules()}
+            with torch.no_grad():
+                module.eval()(self._example.clone())  # which gives lazy layers their sizes
+            for part, mode in modes.items():
+                part.training = mode
         self._current(as_array(self._example))
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         if torch.compiler.is_exporting() or torch.jit.is_tracing():
             return self.original(x)
-        if not isinstance(x, torch.Tensor) or x.ndim < 2:
-            found = f"shape {tuple(x.shape)}" if isinstance(x, torch.Tensor) else type(x).__name__
-            raise FtrainError(f"the input must be one tensor, with the batch first, not {found}")
-        values = as_array(x)
-        if not (values.size and np.isfinite(peak(values))):
-            return self._beyond_words(x)
-        with self._lock:
-            compiled = self._current(values)
-            wanted = [x, *compiled.trace.parameters]
-            is_recorded = torch.is_grad_enabled() and any(t.requires_grad for t in wanted)
-            return compiled.trace.finished(_Pass.apply(compiled, values, is_recorded, *wanted))
+        return self._run(x)
 
     def train(self, mode: bool = True) -> "Accelerated":
         self.original.train(mode)
+        return self
+
+    def apply(self, fn: Callable[[torch.nn.Module], None]) -> "Accelerated":
+        self.original.apply(fn)
         return self
 
     def state_dict(self, *args: Any, **kwargs: Any) -> Any:
@@ -92,6 +93,9 @@ class Accelerated(torch.nn.Module):
         for compiled in self._compiled.values():
             compiled.passes.weights.era += 1
         self.original._load_from_state_dict(*args, **kwargs)
+
+    def __getitem__(self, key: Any) -> Any:
+        return self.original[key]
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__") or "original" not in vars(self):
@@ -108,6 +112,20 @@ class Accelerated(torch.nn.Module):
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy gets a copy of the module, and opens a backend of its own when it first runs."""
         return type(self), (self.original, self._example, self._words, self._hardware)
+
+    @torch.compiler.disable
+    def _run(self, x: torch.Tensor) -> torch.Tensor:
+        if not isinstance(x, torch.Tensor) or x.ndim < 2:
+            found = f"shape {tuple(x.shape)}" if isinstance(x, torch.Tensor) else type(x).__name__
+            raise FtrainError(f"the input must be one tensor, with the batch first, not {found}")
+        values = as_array(x)
+        if not (values.size and np.isfinite(peak(values))):
+            return self._beyond_words(x)
+        with self._lock:
+            compiled = self._current(values)
+            wanted = [x, *compiled.trace.parameters]
+            is_recorded = torch.is_grad_enabled() and any(t.requires_grad for t in wanted)
+            return compiled.trace.finished(_Pass.apply(compiled, values, is_recorded, *wanted))
 
     def _current(self, values: np.ndarray) -> _Compiled:
         """For the module as it is now, with its weights as they are now."""

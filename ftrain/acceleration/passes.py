@@ -56,8 +56,8 @@ class Passes:
     def __init__(
         self, model: Model, words: Format | None, device: Device, example: np.ndarray
     ) -> None:
-        self._words, self._device, self._example = words, device, example
-        self._capacity = self._inference_batch = min(len(example), MAX_BATCH)
+        self._words, self._device, self._example = words, device, example[:_INFERENCE_BATCH]
+        self._capacity, self._inference_batch = min(len(example), MAX_BATCH), len(self._example)
         self.weights = FollowedWeights(model)
         self.model = dataclasses.replace(model, weights=self.weights.values)
         self._programs: dict[bool, _Program] = {}  # by whether the input gets a gradient

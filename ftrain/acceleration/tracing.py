@@ -21,12 +21,17 @@ def configuration(module: torch.nn.Module) -> tuple[Hashable, ...]:
     """All that a trace depends on but values: the parts, their modes and settings, what trains."""
     found: list[Hashable] = []
     for part in module.modules():
-        found.append(part)
+        found += part, *part._forward_hooks, *part._forward_pre_hooks, *map(id, _loose(part))
         found += [item for item in vars(part).items() if type(item[1]) in _SETTINGS]
         for tensor in itertools.chain(part._parameters.values(), part._buffers.values()):
             if tensor is not None:
                 found += id(tensor), tensor.requires_grad, tensor.shape
     return tuple(found)
+
+
+def _loose(part: torch.nn.Module) -> list[torch.Tensor]:
+    """The tensors that it holds as plain attributes."""
+    return [value for value in vars(part).values() if type(value) is torch.Tensor]
 
 
 class _AsItIs(torch.nn.Module):
@@ -56,7 +61,9 @@ class Trace:
         model.origin = b""
         self._tensors = dict(root.named_parameters(remove_duplicate=False))
         self._tensors.update(root.named_buffers(remove_duplicate=False))
-        self._link(proto)
+        constants = [*self._link(proto), *(t for part in module.modules() for t in _loose(part))]
+        self._constants = [(tensor, links.as_array(tensor).tobytes()) for tensor in constants]
+        self._views: dict[str, tuple[Hashable, np.ndarray]] = {}
         self._find_ending(proto)
         trained = model.graph.trainable
         self.statistics = [n for n in self.links if n.endswith(ops.STATISTICS) and n in trained]
@@ -66,10 +73,20 @@ class Trace:
     @property
     def is_current(self) -> bool:
         """Whether the tensors that became constants of the model are as they were."""
-        return all(np.array_equal(links.as_array(t), before) for t, before in self._constants)
+        return all(links.as_array(t).tobytes() == before for t, before in self._constants)
 
     def weights(self) -> dict[str, np.ndarray]:
-        return {name: link.values() for name, link in self.links.items()}
+        """Flat. A view stays the same array, which spares a backend's update binding it anew."""
+        found = {}
+        for name, link in self.links.items():
+            place = link.tensor.data_ptr(), link.tensor.stride(), link.tensor.dtype
+            if name in self._views and self._views[name][0] == place:
+                found[name] = self._views[name][1]
+                continue
+            found[name] = values = link.values()
+            if values.ctypes.data == place[0]:
+                self._views[name] = place, values
+        return found
 
     def gradients(self, found: Mapping[str, np.ndarray]) -> list[torch.Tensor | None]:
         """For each of `parameters`, from the gradients of the model's own."""
@@ -111,7 +128,8 @@ class Trace:
             rows = rows.unflatten(1, (model.graph.shapes[model.graph.output][0], -1)).mT
         return rows.reshape(len(rows), *model.output_shape).contiguous()
 
-    def _link(self, proto: onnx.ModelProto) -> None:
+    def _link(self, proto: onnx.ModelProto) -> list[torch.Tensor]:
+        """Set `links` and `parameters`. Returns the tensors that became constants instead."""
         names = (initializer.name for initializer in proto.graph.initializer)
         used = {name: self._tensors[name] for name in names if name in self._tensors}
         weights = {
@@ -130,8 +148,8 @@ class Trace:
                     f"the parameter {name!r} gets no gradient, as its layer computes its weights "
                     "from it; set its requires_grad to False, or leave that layer to PyTorch"
                 )
-        self._constants = [(t, links.as_array(t).copy()) for t in constants.values()]
         self.parameters = list({id(t): t for t in used.values() if t.requires_grad}.values())
+        return list(constants.values())
 
     def _find_ending(self, proto: onnx.ModelProto) -> None:
         graph = self.model.graph

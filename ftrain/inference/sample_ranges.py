@@ -134,8 +134,8 @@ class PerSample:
         """By sample and range."""
         words, scaling, columns = self._words, done.scaling, []
         for tensor in self._rounded:
-            values = self._backend.read(tensor).reshape(done.samples, -1)
-            peaks = np.maximum(values.max(axis=1), -values.min(axis=1))
+            values = self._backend.read(tensor)  # not reshaped, which would copy it
+            peaks = np.maximum(values.max(axis=(1, 2, 3)), -values.min(axis=(1, 2, 3)))
             exponent, range_exponent = scaling.exponents[tensor.name], scaling.ranges[tensor.name]
             needed = np.frexp((peaks + 1) * _MARGIN)[1] + exponent
             # Without a shift, the words are the exact sums.

@@ -204,7 +204,7 @@ def test_a_changed_parameter_gives_the_forward_passs_gradient_or_an_error(dense)
     x = torch.randn(BATCH, 5)
     plain(x).sum().backward()
     first, second = net(x).sum(), net(x).sum()
-    net.original[2].weight.data *= 2
+    net[2].weight.data *= 2
     first.backward()
     assert_same_gradients(net, plain)
     net(x)
@@ -245,7 +245,7 @@ def test_dropout_follows_the_seed_and_the_mode():
     kept = outputs[0] != 0.5
     outputs[0].sum().backward()  # with its own mask, though others have run since
     slopes = (2 * kept * outputs[0] * (1 - outputs[0])).detach()
-    assert_near(net.original[2].bias.grad, slopes.sum(0))
+    assert_near(net[2].bias.grad, slopes.sum(0))
     assert_near(net.eval()(x), net.original(x))
 
 
@@ -256,10 +256,26 @@ def test_an_image_comes_out_in_the_modules_shape_at_any_size():
         assert_same_step(net, plain, torch.randn(3, 1, size, 6, dtype=torch.float64))
 
 
+def test_lazy_layers_settings_and_plain_tensors_are_followed():
+    class Scaled(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.fc, self.temperature, self.shift = nn.LazyLinear(3), 2.0, torch.ones(3)
+
+        def forward(self, x):
+            return self.fc(x) / self.temperature + self.shift
+
+    net, x = accelerated(Scaled(), 5), torch.randn(BATCH, 5)
+    net.temperature = 0.5
+    assert_same_step(net, copy.deepcopy(net.original), x)
+    net.shift[0] = -4
+    assert_near(net(x), 2 * net.fc(x) + torch.tensor([-4, 1, 1]))
+
+
 def test_a_module_that_would_compute_something_else_is_refused():
     class Noisy(nn.Linear):
         def forward(self, x):
-            return super().forward(x + self.training * torch.randn_like(x) if self.training else x)
+            return super().forward(x + torch.randn_like(x) if self.training else x)
 
     with pytest.raises(FtrainError, match="does more in train"):
         accelerated(Noisy(5, 2), 5)
