@@ -9,11 +9,11 @@ import sys
 import time
 
 from ftrain.cli import main
-from ftrain.training.step import Trainer
+from ftrain.training.step import Stepper
 
 
-def drift(trainer):
-    next(iter(trainer.latest_model().weights.values())).flat[0] += 1e-3
+def drift(stepper):
+    next(iter(stepper.latest_model().weights.values())).flat[0] += 1e-3
 
 
 ACCIDENTS = {
@@ -26,12 +26,12 @@ ACCIDENTS = {
 }
 
 
-def step(trainer, ordinary=Trainer.step):
-    if trainer.run.steps == 2:
-        ACCIDENTS[sys.argv[1]](trainer)
-    return ordinary(trainer)
+def step(stepper, *batch, ordinary=Stepper.step):
+    if stepper.run.steps == 2:
+        ACCIDENTS[sys.argv[1]](stepper)
+    return ordinary(stepper, *batch)
 
 
 if __name__ == "__main__":
-    Trainer.step = step
+    Stepper.step = step
     sys.exit(main(sys.argv[2:]))
