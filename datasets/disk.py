@@ -43,6 +43,19 @@ class File:
     def open(cls, path: str) -> "File":
         return cls(io.FileIO(path), path)
 
+    @classmethod
+    def temporary(cls) -> "File":
+        """It has no name, so it goes with the process however that ends."""
+        file = tempfile.TemporaryFile(buffering=0, dir=cache_folder("scratch"))
+        return cls(file, "the temporary file of samples")
+
+    def append(self, content: bytearray) -> None:
+        self._file.seek(0, os.SEEK_END)
+        rest = memoryview(content)
+        while rest:
+            rest = rest[self._file.write(rest) :]
+        self._state = self._now()
+
     def read(self, positions: np.ndarray, sizes: np.ndarray) -> np.ndarray:
         """The bytes of these stretches, one after another."""
         content = np.empty(sizes.sum(), np.uint8)
@@ -133,45 +146,35 @@ def has_room(size: int) -> bool:
 
 
 class Spool:
-    """Collects samples of one shape and type: in memory, or in a temporary file if they are many.
-
-    The file has no name, so it goes with the process however that ends.
-    """
+    """Collects samples of one shape and type: in memory or, if many, in a temporary file."""
 
     def __init__(self, expected_bytes: int = 0) -> None:
-        self._expected, self._bytes, self._count = expected_bytes, 0, 0
-        self._waiting: list[np.ndarray] = []
-        self._file: Any = None
+        self._expected, self._count = expected_bytes, 0
+        self._waiting = bytearray()  # which grows in place, unlike an array
+        self._file: File | None = None
 
     def append(self, x: np.ndarray) -> None:
-        self._waiting.append(x)
-        self._sample, self._dtype = x.shape[1:], x.dtype
-        self._bytes, self._count = self._bytes + x.nbytes, self._count + len(x)
-        if lazy.is_large(max(self._bytes, self._expected)):
+        self._waiting += np.ascontiguousarray(x).reshape(-1).view(np.uint8).data
+        self._sample, self._dtype, self._count = x.shape[1:], x.dtype, self._count + len(x)
+        if self._file or lazy.is_large(max(len(self._waiting), self._expected)):
             self._write()
 
     def finished(self) -> Samples:
-        if not self._file:
-            return np.concatenate(self._waiting)
-        self._closer.detach()
-        file = File(self._file, "the temporary file of samples")
-        return file.rows((self._count, *self._sample), self._dtype, [0])
+        shape = (self._count, *self._sample)
+        if self._file:
+            return self._file.rows(shape, self._dtype, [0])
+        return np.frombuffer(self._waiting, self._dtype).reshape(shape)
 
     def _write(self) -> None:
         try:
-            if not self._file:
-                self._file = tempfile.TemporaryFile(buffering=0, dir=cache_folder("scratch"))
-                self._closer = weakref.finalize(self, self._file.close)
-            for x in self._waiting:
-                content = np.ascontiguousarray(x).reshape(-1).view(np.uint8)
-                while len(content):
-                    content = content[self._file.write(content) :]
+            self._file = self._file or File.temporary()
+            self._file.append(self._waiting)
         except OSError as error:
             raise FtrainError(
                 f"the decoded samples cannot be kept in {cache_folder('scratch')} "
                 f"({error.strerror}); FTRAIN_CACHE can name a folder on another disk"
             ) from None
-        self._waiting.clear()
+        self._waiting = bytearray()
 
 
 def _in_gb(size: int) -> str:

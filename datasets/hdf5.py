@@ -58,7 +58,7 @@ def streamed(array: Any) -> Samples:
 
     # Whole chunks at a time, as far as memory allows, so that each is unpacked once.
     size, chunk = array.nbytes // len(array), (array.chunks or [1])[0]
-    most, least = (max(lazy.STREAMED_BYTES // share // size, 1) for share in (1, 32))
+    most, least = (max(lazy.STREAMED_BYTES // share // size, 1) for share in (2, 32))
     step = ceil_div(chunk, ceil_div(chunk, most)) * max(least // chunk, 1)
     return disk.stored(LazyArray(array.shape, array.dtype, read), step)
 

@@ -1,5 +1,6 @@
 """Lazy arrays against NumPy, over each way in which a file may hold its samples."""
 
+import errno
 import os
 import threading
 
@@ -124,3 +125,19 @@ def test_an_array_that_was_only_declared_is_refused(tmp_path):
         file["y"] = Y
     with pytest.raises(FtrainError, match="nothing was ever written to its array x"):
         datasets.load(tmp_path / "d.h5")
+
+
+def test_a_full_disk_is_named(tmp_path, monkeypatch):
+    def append(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(disk.File, "append", append)
+    with pytest.raises(FtrainError, match=r"cannot be kept in .*scratch \(No space left"):
+        FILES["gzip"](tmp_path / "x")
+
+
+def test_a_spool_moves_to_disk_when_it_outgrows_memory():
+    spool = disk.Spool()
+    for one in X:
+        spool.append(one[None])
+    assert isinstance(x := spool.finished(), lazy.LazyArray) and np.array_equal(x, X)
