@@ -78,8 +78,8 @@ def with_more_classes(model: Model, names: tuple[str, ...]) -> Model:
     )
     if new.output_count * model.class_outputs != len(classes) * graph.output_count:
         raise FtrainError(f"{head.name} cannot gain an output for the new class {names[0]!r}")
-    weights = dict(model.weights)
-    grown = [name for name in weights if new.parameters[name] != graph.parameters[name]]
+    grown = [name for name in model.weights if new.parameters[name] != graph.parameters[name]]
+    weights = {name: outputs_first(graph, name, model.weights[name]) for name in grown}
     for name in grown:
         mean = weights[name].mean(axis=0, keepdims=True)
         added = mean.repeat(len(classes) - len(weights[name]), axis=0)
@@ -88,7 +88,10 @@ def with_more_classes(model: Model, names: tuple[str, ...]) -> Model:
         last = [name for name in new.parameters if name in grown and name.endswith(".weight")][-1]
         shares = np.array([-0.5, 0.5] + [0] * len(names), np.float32)
         for name in {last, last.removesuffix("weight") + "bias"}.intersection(weights):
-            weights[name] = np.ascontiguousarray((weights[name].T * shares).T)
+            weights[name] = (weights[name].T * shares).T
+    weights = model.weights | {
+        name: np.ascontiguousarray(outputs_first(graph, name, w)) for name, w in weights.items()
+    }
     return dataclasses.replace(
         model,
         graph=new,
@@ -116,10 +119,20 @@ def head_and_tail(graph: Graph) -> list[Layer]:
     name = graph.output
     while name != INPUT and len(layers[name].inputs) == 1:
         chain.append(layers[name])
-        if isinstance(layers[name].op, ops.Dense | ops.Conv):
+        op = layers[name].op
+        if isinstance(op, ops.Dense | ops.Conv) or (
+            isinstance(op, ops.ConvTranspose) and op.groups == 1
+        ):
             return chain[::-1]
         (name,) = layers[name].inputs
     return []
+
+
+def outputs_first(graph: Graph, name: str, weight: np.ndarray) -> np.ndarray:
+    """A view of that parameter with its outputs on the first axis, or of such a view as it was."""
+    (layer,) = (layer for layer in graph.layers if layer.name == name.rpartition(".")[0])
+    is_transposed = isinstance(layer.op, ops.ConvTranspose) and weight.ndim > 1
+    return weight.swapaxes(0, 1) if is_transposed else weight
 
 
 def _replaceable_head(graph: Graph, purpose: str) -> list[Layer]:

@@ -4,7 +4,7 @@ import dataclasses
 
 import numpy as np
 
-from ftrain.models.finetuning import head_and_tail
+from ftrain.models.finetuning import head_and_tail, outputs_first
 from ftrain.models.model import Model
 
 
@@ -18,9 +18,12 @@ def in_own_unit(model: Model) -> Model:
         return model
     head = head_and_tail(model.graph)[0].name
     weights = dict(model.weights)
-    weight = weights[f"{head}.weight"]
+    name = f"{head}.weight"
+    weight = outputs_first(model.graph, name, weights[name])
     mean, std = (np.reshape(values, (len(weight), -1))[:, 0] for values in (scale.mean, scale.std))
-    weights[f"{head}.weight"] = (weight.T * std).T.astype(np.float32, order="C")
+    weights[name] = outputs_first(model.graph, name, (weight.T * std).T).astype(
+        np.float32, order="C"
+    )
     if f"{head}.bias" in weights:
         weights[f"{head}.bias"] = (weights[f"{head}.bias"] * std + mean).astype(np.float32)
     return dataclasses.replace(model, weights=weights, target_scale=None, ranges={}, offsets={})
