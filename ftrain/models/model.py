@@ -75,7 +75,7 @@ class Model:
     @property
     def weights_sha256(self) -> str:
         digest = hashlib.sha256()
-        for name in self.graph.parameters:
+        for name in filter(self.weights.__contains__, self.graph.parameters):
             digest.update(np.ascontiguousarray(self.weights[name], "<f4").data)
         return digest.hexdigest()
 
@@ -203,8 +203,10 @@ class Model:
 
     def initialise(self, seed: int) -> None:
         """Draw the weights that are missing."""
+        # Under the same seed, a trained model's new layer would start as its old one did.
+        purpose = f"weights beside {self.weights_sha256}" if self.bits else "weights"
         for index, layer in enumerate(self.graph.layers):
-            random = seeds.generator(seed, "weights", index)
+            random = seeds.generator(seed, purpose, index)
             for role in layer.op.parameter_shapes(self.graph.shapes[layer.inputs[0]]):
                 name = f"{layer.name}.{role}"
                 shape = self.graph.parameters.get(name)

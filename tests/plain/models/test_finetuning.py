@@ -66,3 +66,12 @@ def test_a_model_that_ends_in_a_join_has_no_head():
     graph.add("sum", ops.Add(), graph.add("fc", ops.Dense(4)), "input")
     with pytest.raises(ftrain.FtrainError, match="none follows sum"):
         with_new_head(Model("model", graph), 2)
+
+
+def test_a_new_last_layer_does_not_start_as_the_old_one_did():
+    x = np.random.default_rng(0).normal(size=(30, 4))
+    data, unmoved = (x, np.arange(30) % 3), {**QUICK, "lr": 0}
+    old = ftrain.train("mlp", data, **unmoved)
+    new = ftrain.train(old, data, classes=3, **unmoved)
+    pair = [run.weights["fc3.weight"].ravel() for run in (old, new)]
+    assert abs(np.corrcoef(pair)[0, 1]) < 0.3
