@@ -65,7 +65,9 @@ def evaluate(model: Any, data: Any = None, **settings: Any) -> Evaluation:
     with opened_for_test(model, data, settings) as (inference, test):
         scored = score(inference, test.split)
     seen = test.seen if inference.model.seen else None
-    return dataclasses.replace(scored, left_out=test.left_out, seen=seen)
+    return dataclasses.replace(
+        scored, left_out=test.left_out, seen=seen, cycles=inference.cycles or None
+    )
 
 
 @contextmanager

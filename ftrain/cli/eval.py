@@ -36,6 +36,8 @@ def run(arguments: argparse.Namespace) -> Result:
         "errors": None if score.errors is None else score.errors.tolist(),
         "basis": "measured",
     }
+    if score.cycles:
+        facts["cycles"] = score.cycles
     figures = scoring.describe(score.figures)
     lines = [
         f"{figures[0].upper()}{figures[1:]}.",
@@ -47,6 +49,9 @@ def run(arguments: argparse.Namespace) -> Result:
         lines.append(f"{scoring.describe_missed(score.missed_class)}.")
     if score.saturations:
         lines.append(f"{score.saturations:,} values saturated.")
+    if score.cycles:
+        basis = "measured" if arguments.backend == "board" else "simulated"
+        lines.append(f"They took {score.cycles:,} cycles ({basis}).")
     if score.errors is not None:
         middle, high, highest = np.quantile(score.errors, (0.5, 0.99, 1))
         lines.append(

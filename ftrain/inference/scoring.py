@@ -48,6 +48,7 @@ class Evaluation:
     left_out: int = 0  # samples of the data that the model had seen
     seen: int | None = None  # those among `samples`; None if the model has no record
     mean_iou: float | None = None  # where each pixel or time step has a class
+    cycles: int | None = None  # that these samples took, on a backend that has a clock
     errors: np.ndarray | None = None  # of an autoencoder: each sample's loss
 
     @property

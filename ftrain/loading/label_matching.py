@@ -111,7 +111,14 @@ def _zoo_by_position(
     """With an output at each position, if the labels have those positions."""
 
     def load(channels: int, loss: str | None) -> Model:
-        return model_sources.load_model(name, shapes, channels, loss, each_step=True)
+        model = model_sources.load_model(name, shapes, channels, loss, each_step=True)
+        if not (model.declared_input and model.declared_input.layout.channels_last):
+            return model
+        # A series goes out as it came in: by time step, then by channel.
+        steps = model.graph.shapes[model.graph.output][2]
+        return dataclasses.replace(
+            model, declared_output=(steps, channels), output_channels_last=True
+        )
 
     given = dataset.target_shape
     if math.prod(given) < 2 or dataset.targets or (dataset.classes and len(given) == 1):

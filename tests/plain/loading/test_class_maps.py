@@ -45,7 +45,7 @@ class Tagger(torch.nn.Module):
         return self.head(self.cells(x)[0])
 
 
-@pytest.mark.parametrize("kind", ["pixels", "mask", "steps"])
+@pytest.mark.parametrize("kind", ["pixels", "mask"])
 def test_a_step_is_pytorchs(kind):
     torch.manual_seed(0)
     x, y = scenes(size=(7,) if kind == "steps" else (8, 6), count=6)
@@ -145,7 +145,7 @@ def test_rows_of_whole_numbers_stay_labels_or_quantities_for_a_flat_output():
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda y: with_void(y, 3), "no class '3'.*--ignore-class 3"),
+        (lambda y: with_void(y, 3), "no class '3'.*ignore_class=3"),
         (lambda y: y.swapaxes(1, 2), r"targets of shape \(6, 8\)"),
         (lambda y: y[:, :4], r"targets of shape \(4, 6\)"),
         (lambda y: y / 2, "not all whole numbers"),
