@@ -6,6 +6,7 @@ much of it fits the buffers at once, and `schedule_loop_nest` writes the descrip
 
 import itertools
 import math
+from collections.abc import Hashable
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import NamedTuple
@@ -160,7 +161,7 @@ class _Tiler:
         """Load what `part` lacks, and compute it. If it `ends` its sums, store them."""
         nest, box = self.nest, self.box(part)
         outputs = nest.channels.writes(part.sweep, part.panels)
-        place = self.vectors.fetch(box, partial(self._load_sources, box))
+        place = self.vectors.fetch(self._contents(box), partial(self._load_sources, box))
         weight = self._fetch_weights(part, box)
         bias = (
             0
@@ -298,6 +299,14 @@ class _Tiler:
                 start, *strides = self._vector_pattern(part, box, 0, down, across)
                 pattern = (start, strides[0], strides[1], 0, strides[3], strides[4], 0)
         return place + spacing * pattern[0], *(spacing * stride for stride in pattern[1:])
+
+    def _contents(self, box: Box) -> Hashable:
+        """Equal for boxes of the same values, as when a pruned layer's groups share inputs."""
+        first, *others = self.nest.sources
+        if first.order is None or others:
+            return box
+        channels = first.order[box.channels.start : box.channels.stop]
+        return box.block, channels.tobytes(), box.rows, box.columns
 
     def _load_sources(self, box: Box, place: int) -> None:
         pitch = len(box.columns)

@@ -78,7 +78,10 @@ def convert(
     builds, suffix = request.builds, SUFFIXES[hdl]
     bench = f"{top}_tb.{suffix}"
     generated.claim(
-        out, (*(f"{build.top}.{suffix}" for build in builds), bench, MANIFEST), force, (model, data)
+        out,
+        (*(f"{build.top}.{suffix}" for build in builds), bench, MANIFEST),
+        force,
+        (model, data, request.hardware.target),
     )
     sources: dict[str, str] = {}
     for build in builds:

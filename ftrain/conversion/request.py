@@ -1,12 +1,12 @@
 """From a model and its options to the designs that `convert` writes and `synth` builds."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from ftrain import options
 from ftrain.compiler.image import Image
-from ftrain.cost.designs import choose_design
+from ftrain.cost.designs import PER_MODULE, choose
 from ftrain.errors import FtrainError
 from ftrain.hdl.emit import TOP
 from ftrain.ir.lowering import lower_inference
@@ -51,12 +51,13 @@ def read_request(
         program = lower_inference(loaded.graph, words, recipe.batch_size).program
     else:
         program = training_program(loaded.graph, recipe, recipe.batch_size)
-    design = choose_design(program, hardware)
-    image = Image(program, design.changed(parameters or {}))
+    chosen = choose(program, hardware)
+    hardware = replace(hardware, strategy=chosen.strategy)
+    image = Image(program, chosen.design.changed(parameters or {}))
     names = [job.module.name for job in image.jobs]
     if module is not None:
         groups = [[_find(module, names)]]
-    elif hardware.strategy == "per-module":
+    elif hardware.strategy == PER_MODULE:
         groups = [[index] for index in range(len(names))]
     else:
         groups = [list(range(len(names)))]

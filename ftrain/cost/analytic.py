@@ -10,6 +10,7 @@ from ftrain.compiler import fusion
 from ftrain.compiler.jobs import Job, build_jobs
 from ftrain.compiler.memory import MemoryMap
 from ftrain.ir.fusion import Module
+from ftrain.ir.maps import Map
 from ftrain.ir.specs import Array, Program, Spec, Tensor
 from ftrain.isa.design import MEMORY_LATENCY, Design
 
@@ -70,6 +71,8 @@ class AnalyticModel:
             return value.shape, self._nameless(self.implied.get(value.name))
         if isinstance(value, Array):
             return value.shape, value.dtype
+        if isinstance(value, Map) and (least := value.indices.min()) > 0:
+            return Map.of(value.axis, value.inputs, value.indices - least, value.weights)
         if isinstance(value, Spec):
             fields = [getattr(value, name) for name in value.__dataclass_fields__ if name != "name"]
             # Following its own output would lead back to an implied spec.

@@ -234,10 +234,11 @@ def _contenders(pool: list[Candidate]) -> list[Candidate]:
     for strategy in (RESIDENT, PER_MODULE):
         own = sorted((c for c in pool if c.strategy == strategy), key=_size, reverse=True)
         fewest = math.inf
-        for _, group in itertools.groupby(own, _size):
+        for multipliers, group in itertools.groupby(own, _size):
             alike = list(group)
-            cycles = min(candidate.cost.cycles for candidate in alike)
-            if cycles > fewest * _CLOSE:
+            if alike[0].products / multipliers > fewest * _CLOSE:
+                break  # no need to price them
+            if (cycles := min(candidate.cost.cycles for candidate in alike)) > fewest * _CLOSE:
                 break
             fewest = min(fewest, cycles)
             kept += alike

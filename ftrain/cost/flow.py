@@ -106,11 +106,24 @@ class Flow:
             else:
                 for queue in (reads, self._stores, writes):
                     if queue and queue[0].beats < 10 * _NOTHING:
-                        if done := queue.popleft().done:
-                            done()
+                        self._finish(queue)
                         break
                 else:
                     self._advance()
+
+    def _finish(self, queue: deque[_Transfer]) -> None:
+        """End the first transfer. Its last fraction of a beat moves too, or those would add up."""
+        transfer = queue.popleft()
+        if queue is self._stores:
+            self._arrived -= transfer.beats
+            self._issued += transfer.beats
+        elif queue is self._writes:
+            self._issued -= transfer.beats
+            self._promised -= transfer.beats
+        else:
+            self._bursts_to_read -= transfer.beats / transfer.length
+        if transfer.done:
+            transfer.done()
 
     def _advance(self) -> None:
         """To the next moment at which a rate changes."""

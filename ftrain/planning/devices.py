@@ -1,8 +1,8 @@
 """One device with its program: how long its starts and its transfers take."""
 
 import math
-from collections.abc import Iterable, Sequence
-from functools import cache, cached_property, partial
+from collections.abc import Collection, Iterable, Sequence
+from functools import cache, partial
 
 import numpy as np
 
@@ -60,14 +60,12 @@ class ModelledDevice:
     def start_seconds(self) -> float:
         return _START_EXCHANGES * self.target.link_latency_seconds
 
-    @cached_property
-    def weight_seconds(self) -> float:
+    def weight_seconds(self, frozen: Collection[str]) -> float:
         """To send the weights that a step has changed, in each form that a module reads."""
         memory, program = self.image.memory, self.image.program
-        weighted = specs.Conv | specs.BatchNormGradient
+        weighted = specs.Conv | specs.ConvInputGradient | specs.BatchNormGradient
         inputs = (h for spec in program.specs if isinstance(spec, weighted) for h in spec.inputs)
-        arrays = {handle for handle in inputs if isinstance(handle, Array)}
-        arrays |= {s.weight for s in program.specs if isinstance(s, specs.ConvInputGradient)}
+        arrays = {h for h in inputs if isinstance(h, Array) and h.name not in frozen}
         return self._link(
             len(data)
             for array in arrays

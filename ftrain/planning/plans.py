@@ -9,8 +9,9 @@ from ftrain import options
 from ftrain.cost.designs import Candidate, Search, beat_cycles
 from ftrain.errors import FtrainError
 from ftrain.ir.graph import Graph
+from ftrain.ir.lowered import Lowered
 from ftrain.ir.lowering import lower_training
-from ftrain.ir.specs import Program
+from ftrain.ir.specs import Array, Conv, Program, TransposedConv
 from ftrain.isa.design import Design
 from ftrain.loading import pairing
 from ftrain.models.finetuning import frozen_parameters
@@ -40,22 +41,44 @@ def plan(model: Any, data: Any = None, **settings: Any) -> "Plan":
     check_devices(hardware)
     recipe = Recipe(**given)
     loaded = pairing.sized_model(model, data, recipe)
-    found = Plan(loaded.name, training_program(loaded.graph, recipe, recipe.batch_size), hardware)
+    lowered = _lowered(loaded.graph, recipe, recipe.batch_size)
+    found = Plan(loaded.name, lowered.program, hardware, _frozen_arrays(lowered))
     if hardware.target and found.misfit:
         raise FtrainError(found.misfit)
     return found
 
 
 def training_program(graph: Graph, recipe: Recipe, samples: int) -> Program:
-    """For minibatches from this many samples."""
+    """The program of a training step, for minibatches from this many samples."""
+    return _lowered(graph, recipe, samples).program
+
+
+def _lowered(graph: Graph, recipe: Recipe, samples: int) -> Lowered:
     frozen, capacity = frozen_parameters(graph, recipe), min(recipe.batch_size, samples)
-    return lower_training(graph, word_format(recipe.bits), capacity, frozen).program
+    class_map = graph.loss != "squared" and graph.shapes[graph.output][1:] != (1, 1)
+    on_host = bool(class_map or recipe.label_smoothing or recipe.class_weights)
+    return lower_training(graph, word_format(recipe.bits), capacity, frozen, host_loss=on_host)
+
+
+def _frozen_arrays(lowered: Lowered) -> frozenset[str]:
+    """The names of the weights and biases that no step changes, and so none sends."""
+    # A batch norm that takes statistics has new factors at every step.
+    steady = lowered.sources.keys() - {
+        name for name, norm in lowered.norms.items() if norm.statistics
+    }
+    arrays: list[Array | None] = []
+    for spec in lowered.program.specs:
+        if isinstance(spec, Conv | TransposedConv) and spec.name in steady:
+            source = lowered.sources[spec.name]
+            pairs = ((spec.weight, source.weight), (spec.bias, source.bias))
+            arrays += [array for array, parameter in pairs if parameter not in lowered.sums]
+    return frozenset(array.name for array in arrays if array)
 
 
 def forecast(run: Run, hardware: Hardware) -> dict[str, Any]:
     """What the run's steps would take on the target, by the analytic model."""
-    program = training_program(run.model.graph, run.recipe, run.data["training_samples"])
-    step = model_step(program, hardware, most_cycles=0)
+    lowered = _lowered(run.model.graph, run.recipe, run.data["training_samples"])
+    step = model_step(lowered.program, hardware, most_cycles=0, frozen=_frozen_arrays(lowered))
     device = step.devices[0]
     return {
         "target": device.target.name,
@@ -73,9 +96,10 @@ class Plan:
     model: str
     program: Program
     hardware: Hardware
+    frozen: frozenset[str] = frozenset()  # the arrays that no step sends
 
     def __post_init__(self) -> None:
-        self.step: StepTimeline = model_step(self.program, self.hardware, _THOROUGH)
+        self.step: StepTimeline = model_step(self.program, self.hardware, _THOROUGH, self.frozen)
         self._device = max(self.step.devices.values(), key=lambda device: device.dram_bytes)
         self.target = self._device.target
 
@@ -113,6 +137,7 @@ class Plan:
                     self.program,
                     dataclasses.replace(self.step.hardware, devices=count, parallel=mode),
                     _QUICK * quick,
+                    self.frozen,
                 ).images_per_second
                 for count in DEVICE_COUNTS
             ]

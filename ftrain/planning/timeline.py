@@ -12,7 +12,7 @@ from ftrain.controllers.data import ordered_batches
 from ftrain.controllers.module import segment_spans
 from ftrain.controllers.transfer import cut
 from ftrain.cost.analytic import Cost, total
-from ftrain.cost.designs import PER_MODULE, choose
+from ftrain.cost.designs import PER_MODULE, RESIDENT, choose
 from ftrain.ir.specs import Program, Tensor
 from ftrain.options import Hardware
 from ftrain.parallel.data import shard
@@ -39,6 +39,7 @@ class Entry(NamedTuple):
 class StepTimeline:
     hardware: Hardware  # with its strategy, and its mode if there are several devices
     samples: int
+    frozen: frozenset[str]  # the arrays that no step sends
     devices: dict[int, ModelledDevice] = field(default_factory=dict)
     jobs: list[Task] = field(default_factory=list)
     modules: dict[str, Entry] = field(default_factory=dict)
@@ -87,16 +88,20 @@ class StepTimeline:
 def settled(program: Program, hardware: Hardware) -> Hardware:
     """With the planner's strategy and mode, where the options name none."""
     if not hardware.strategy:
-        hardware = dataclasses.replace(hardware, strategy=choose(program, hardware).strategy)
+        # Only a named target can force reconfiguration, so without one no search is needed.
+        strategy = choose(program, hardware).strategy if hardware.target else RESIDENT
+        hardware = dataclasses.replace(hardware, strategy=strategy)
     if hardware.devices == 1 or hardware.parallel:
         return hardware
     both = (dataclasses.replace(hardware, parallel=mode) for mode in MODES)
     return min(both, key=lambda option: model_step(program, option, most_cycles=0).seconds)
 
 
-def model_step(program: Program, hardware: Hardware, most_cycles: float) -> StepTimeline:
-    """Programs of more than `most_cycles` get the analytic model."""
-    step = StepTimeline(settled(program, hardware), program.capacity)
+def model_step(
+    program: Program, hardware: Hardware, most_cycles: float, frozen: frozenset[str] = frozenset()
+) -> StepTimeline:
+    """Programs of more than `most_cycles` get the analytic model. `frozen` arrays are not sent."""
+    step = StepTimeline(settled(program, hardware), program.capacity, frozen)
     pipelined = step.hardware.devices > 1 and step.hardware.parallel == "pipeline"
     (_pipeline if pipelined else _data)(step, program, most_cycles)
     return step
@@ -109,12 +114,12 @@ def _data(step: StepTimeline, program: Program, most_cycles: float) -> None:
     step.devices = dict.fromkeys(range(count), device)
     tensors = [handle for handle in program.given if isinstance(handle, Tensor)]
     modules = [job.module for job in device.image.jobs]
-    spans = segment_spans(modules, program)
+    spans, weights = segment_spans(modules, program), device.weight_seconds(step.frozen)
     for number in range(count):
         own = share(program.capacity, count, number)
         samples = own.stop - own.start
         label = "weights, samples"
-        seconds = device.weight_seconds + device.transfer_seconds(tensors, samples)
+        seconds = weights + device.transfer_seconds(tensors, samples)
         for span in spans:
             started, finished = (
                 [(stage, span.start, n) for n in range(count)] for stage in (_STARTED, _FINISHED)
@@ -143,7 +148,8 @@ def _pipeline(step: StepTimeline, program: Program, most_cycles: float) -> None:
     step.devices = {n: ModelledDevice(own, step.hardware, each) for n, own in programs.items()}
     started = [(_STARTED, number) for number in programs]
     for (number, device), key in zip(step.devices.items(), started, strict=True):
-        step.jobs.append(Task(number, LINK, "weights", device.weight_seconds, gives=[key]))
+        seconds = device.weight_seconds(step.frozen)
+        step.jobs.append(Task(number, LINK, "weights", seconds, gives=[key]))
         step.jobs.append(Task(number, COMPUTE, "", 0, needs=started))
     barriers = [specs[-1].outputs[0].name for specs in program.segments()]
     batch = range(program.capacity)

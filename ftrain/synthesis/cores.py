@@ -48,7 +48,14 @@ def synthesise(
         folder = Path(out, wanted.top) if len(request.builds) > 1 else out
         project, seed = _project(wanted, target), settings.get("seed") or 0
         report = build(
-            project, target, folder, route=route, seed=seed, force=force, progress=progress
+            project,
+            target,
+            folder,
+            route=route,
+            seed=seed,
+            force=force,
+            progress=progress,
+            inputs=(model, data, request.hardware.target),
         )
         if report.bitstream and not report.timing_harness:
             report.notes.append(soc.loading_note(target, report.bitstream))

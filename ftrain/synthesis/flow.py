@@ -1,6 +1,7 @@
 """The flow for any Verilog top level: Yosys, then open place and route or a vendor's script."""
 
 import json
+from collections.abc import Sequence
 from pathlib import Path
 
 from ftrain.synthesis.ecp5 import Ecp5Route
@@ -26,10 +27,12 @@ def build(
     seed: int = 0,
     force: bool = False,
     progress: bool = True,
+    inputs: Sequence[object] = (),
 ) -> SynthesisReport:
     """Build in the folder `out`. Without `route`, stop at Yosys's counts.
 
-    A design that is too slow for the target's clock raises `MissedClock`.
+    A design that is too slow for the target's clock raises `MissedClock`. Not even `force`
+    replaces a file among `inputs`.
     """
     target, folder = load_target(target), Path(out)
     family = FAMILIES[target.family]
@@ -45,7 +48,7 @@ def build(
         find_command(program)  # rather than learn after an hour that the last one is missing
 
     products = [REPORT, *synthesis.products, *(router.products if router else ())]
-    claim(folder, products, force)
+    claim(folder, [*products, *files], force, inputs)
     write_files(folder, files, force)
     for name in products:  # so that a failure leaves no earlier bitstream that looks like its own
         (folder / name).unlink(missing_ok=True)

@@ -9,7 +9,7 @@ from ftrain.ir.specs import Arguments, Array, ConvWeightGradient, Program, Tenso
 from ftrain.ir.window import Window
 from tests.helpers.cores import CRAMPED, NARROW, SMALL, assert_core_equals_ref, core_backend
 from tests.helpers.extremes import FILLS
-from tests.helpers.networks import KINDS, random_graph
+from tests.helpers.networks import COMPOSITE_KINDS, KINDS, random_graph
 
 DESIGNS = {"small": SMALL, "cramped": CRAMPED, "narrow": NARROW}
 each_design = pytest.mark.parametrize("design", DESIGNS.values(), ids=DESIGNS)
@@ -33,6 +33,13 @@ def test_every_kind_of_layer_at_extreme_values(design):
         for fill in FILLS:
             graph = random_graph(number, kinds=[kind])
             assert_core_equals_ref(design, graph, design.lanes + 1, fill, number, stall_percent=20)
+
+
+@each_design
+def test_every_composite_layer(design):
+    for number, kind in enumerate(COMPOSITE_KINDS):
+        graph, fill = random_graph(number, kinds=[kind]), FILLS[number % 2]
+        assert_core_equals_ref(design, graph, design.lanes + 1, fill, number, stall_percent=20)
 
 
 @each_design
