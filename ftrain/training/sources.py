@@ -109,7 +109,7 @@ class LoaderSource(Source):
             pairs = itertools.islice(pairs, self._stream.steps_per_epoch - self._taken)
         for x, y in pairs:
             batch = self._reader.read(x, y)
-            yield batch.x, batch.y
+            yield np.asarray(batch.x), batch.y
         if not self._taken:
             raise FtrainError(
                 f"the data gave no minibatch in epoch {run.epochs + 1}; "

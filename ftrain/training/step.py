@@ -21,7 +21,7 @@ from ftrain.models.finetuning import frozen_parameters
 from ftrain.models.model import Model
 from ftrain.numbers import ceil_div, word_format
 from ftrain.options import Hardware
-from ftrain.quant.balancing import channel_offsets
+from ftrain.quant.balancing import channel_offsets, is_due
 from ftrain.quant.exponents import History
 from ftrain.quant.master_weights import MasterWeights
 from ftrain.quant.optimisers import Gradient, optimiser_for
@@ -32,8 +32,6 @@ from ftrain.utilities import interrupts
 
 # A loss this many times the first one, or than 1 if that is more, has diverged.
 _DIVERGED = 1000
-# The channels' offsets are chosen anew this often, and at each power of two before that.
-_BALANCE_STEPS = 256
 _SMALLEST_EVALUATION_BATCH = 32
 
 
@@ -84,7 +82,7 @@ class Stepper:
         if step == recipe.batch_norm_steps:
             self._lower = self._lowering(step)
             self._load(self._lower(self._offsets))
-        if step and not (step % _BALANCE_STEPS and step & step - 1):
+        if is_due(step):
             self._balance()
         self.reload()
         loss, done, gradients = self._gradients(x, y)

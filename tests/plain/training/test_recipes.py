@@ -4,8 +4,11 @@ import torch
 
 import ftrain
 from ftrain.datasets.dataset import Split
+from ftrain.ir import ops
+from ftrain.ir.graph import Graph
 from ftrain.models import pretrained
 from ftrain.options import Recipe
+from ftrain.quant.optimisers import head_parameters
 from ftrain.training import recipes
 
 IMAGES = Split(np.zeros((12_800, 1, 1, 1), np.uint8), np.zeros(12_800, int))
@@ -111,3 +114,11 @@ def test_a_deep_residual_network_starts_with_small_branches():
     roles = ("bn1.weight", "bn2.weight", "skip_bn.weight", "bn2.running_var", "bn2.bias")
     found = [model.weights[f"block4.{role}"][0] for role in roles]
     assert found == pytest.approx([1, 0.2, 1, 1, 0])
+
+
+def test_a_recurrent_network_is_clipped_and_its_state_counts_in_the_fan_in():
+    graph = Graph((28, 1, 10))
+    graph.add("cell", ops.Recurrent("lstm", 72))
+    recipe = completed(graph)
+    assert (recipe.clip, recipe.lr, completed(graph, lr=0.1).clip) == (1, 0.06 / 10, 0)
+    assert head_parameters(graph) == list(graph.parameters)
