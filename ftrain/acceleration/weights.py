@@ -38,6 +38,8 @@ class FollowedWeights(MasterWeights):
         ]
         leapt, broken = False, []
         for name, peak in zip(names, update(_copy_and_round, parameters), strict=True):
+            if name in self._running:
+                continue  # no training pass reads them
             before = self.ranges[name]
             try:
                 self.changed(name, peak)
@@ -45,7 +47,7 @@ class FollowedWeights(MasterWeights):
                 self.values[name].fill(np.nan)  # so that it differs again, whatever comes next
                 broken.append(f"{name} has reached {peak:.3g}")
             if name.endswith(ops.STATISTICS):
-                leapt |= name not in self._running
+                leapt = True
             elif name.endswith(".weight"):
                 leapt |= abs((self.ranges[name] or 0) - (before or 0)) >= _LEAP_BITS
         self.era += leapt

@@ -133,6 +133,14 @@ def test_a_samples_result_in_eval_depends_on_no_other(convolutional):
         torch.testing.assert_close(together, plain(x), atol=3e-3, rtol=0, equal_nan=True)
 
 
+def test_training_goes_on_after_a_batch_with_a_nan_as_pytorchs_does(convolutional):
+    x = torch.randn(BATCH, 2, 6, 6)
+    for module in convolutional:
+        module(x)
+        assert module(x * torch.nan).isnan().all()
+    assert_same_step(*convolutional, x)
+
+
 def test_frozen_parts_and_changed_buffers_are_seen(convolutional):
     net, plain = convolutional
     for module in (net, plain):

@@ -11,6 +11,8 @@ from ftrain.controllers.data import Minibatch
 from ftrain.controllers.module import ModuleController
 from ftrain.controllers.runtime import RuntimeController
 from ftrain.errors import DivergedError
+from ftrain.ir import ops
+from ftrain.ir.graph import Graph
 from ftrain.ir.lowering import lower_training
 from ftrain.models.model import Model
 from ftrain.numbers import Format
@@ -146,3 +148,37 @@ def test_ranks_give_the_bits_of_one_device():
     with ThreadPoolExecutor(3) as threads:
         found = list(threads.map(rank, range(3)))
     np.testing.assert_equal(found, [steps(runtime_of(graph, Format())[0])] * 3)
+
+
+def recurrent_graph(steps):
+    graph = Graph((2, 1, steps))
+    graph.add("rnn", ops.Recurrent("gru", 3))
+    graph.add("fc", ops.Dense(2))
+    return graph
+
+
+@pytest.mark.parametrize("graph", [random_graph(3, kinds=KINDS), recurrent_graph(3)])
+def test_revised_exponents_are_those_that_a_fresh_start_works_out(graph):
+    runtime, model = runtime_of(graph, Format())
+    weights, history, random = MasterWeights(model.weights), History(), np.random.RandomState(0)
+    runtime = RuntimeController(ModuleController(RefBackend()), runtime.lowered, weights)
+    for step in range(8):
+        name = random.choice([name for name in weights.values if "running" not in name])
+        weights.replace(name, weights.values[name] * random.choice([0.1, 5]))
+        fresh = RuntimeController(ModuleController(RefBackend()), runtime.lowered, weights)
+        batch, dy = example(runtime, step, size=random.choice([0.2, 1, 9]))
+        done, wanted = (
+            r.backward(r.forward(batch, history), dy, history) for r in (runtime, fresh)
+        )
+        assert done.scaling == wanted.scaling
+        np.testing.assert_equal(results(runtime, done), results(fresh, wanted))
+        history.record(done.ranges)
+
+
+def test_the_history_of_a_recurrent_layer_does_not_grow_with_its_steps():
+    sizes = []
+    for length in (6, 12):
+        runtime, _ = runtime_of(recurrent_graph(length), Format())
+        batch, dy = example(runtime, 0)
+        sizes.append(len(runtime.backward(runtime.forward(batch, History()), dy, History()).ranges))
+    assert sizes[0] == sizes[1]
