@@ -1,6 +1,7 @@
 """`evaluate` and `predict`: a model that has weights, on data."""
 
 import dataclasses
+import io
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
@@ -9,7 +10,9 @@ from typing import Any
 import numpy as np
 
 from ftrain.api.signatures import takes_options
+from ftrain.controllers.data import ordered_batches
 from ftrain.controllers.module import ModuleController
+from ftrain.datasets import lazy
 from ftrain.errors import FtrainError
 from ftrain.inference.forward import Inference
 from ftrain.inference.scoring import Evaluation, score
@@ -21,7 +24,10 @@ from ftrain.numbers import word_format
 from ftrain.options import Hardware, Recipe
 from ftrain.parallel.groups import open_devices
 from ftrain.runs.run import Run
+from ftrain.utilities import files
+from ftrain.utilities.files import PathLike
 
+_AT_ONCE = 64  # samples whose errors are computed together
 _OPTIONS = (
     "mean std image_size batch_size loss bits "
     "backend device target multipliers lanes strategy board"
@@ -54,6 +60,15 @@ class Predictions:
         if self.multi_label:
             return [[self.classes[n] for n in np.flatnonzero(row > 0.5)] for row in self.scores]
         return np.array(self.classes, object)[self.scores.argmax(axis=1)].tolist()
+
+    def save(self, path: PathLike, force: bool = False) -> None:
+        """Write a .npz file of `inputs` and `outputs`, and of the other arrays that apply."""
+        files.refuse_to_overwrite(path, force)
+        names = ("inputs", "outputs", "scores", "class_maps", "errors", "classes")
+        arrays = {name: getattr(self, name) for name in names}
+        content = io.BytesIO()
+        np.savez(content, **{k: v for k, v in arrays.items() if v is not None and len(v)})
+        files.write_atomically(path, content.getbuffer())
 
 
 @takes_options("label ignore_class", _OPTIONS)
@@ -98,10 +113,13 @@ def predict(model: Any, *inputs: Any, **settings: Any) -> Predictions:
         return predictions(inference, names, x)
 
 
-def predictions(inference: Inference, names: list[str], x: np.ndarray) -> Predictions:
+def predictions(inference: Inference, names: list[str], x: lazy.Samples) -> Predictions:
     """What the model says of these raw samples."""
     model, raw = inference.model, inference.outputs(x)
-    outputs, errors = model.in_own_unit(raw), _errors(model, raw, x)
+    outputs, errors = model.in_own_unit(raw), None
+    if reconstruction.may_reconstruct(model):
+        parts = zip(ordered_batches(len(x), _AT_ONCE), lazy.pieces(x, _AT_ONCE), strict=True)
+        errors = np.concatenate([_errors(model, raw[part], some) for part, some in parts])
     loss, scores, classes = LOSSES[model.graph.loss], None, model.classes
     channels, rows, columns = model.graph.shapes[model.graph.output]
     is_shaped_guess = not classes and rows * columns > 1 and len(model.output_shape) > 1
@@ -128,10 +146,8 @@ def predictions(inference: Inference, names: list[str], x: np.ndarray) -> Predic
     )
 
 
-def _errors(model: Model, outputs: np.ndarray, x: np.ndarray) -> np.ndarray | None:
+def _errors(model: Model, outputs: np.ndarray, x: np.ndarray) -> np.ndarray:
     """Each sample's loss as an autoencoder, also for a model that only looks like one."""
-    if not reconstruction.may_reconstruct(model):
-        return None
     loss = LOSSES[model.graph.loss]
     if model.reconstructs:
         return loss.values(outputs, model.targets(np.zeros(0), x))

@@ -4,7 +4,8 @@ import argparse
 from collections import Counter
 from typing import Any
 
-from ftrain.cli._shared import Result, add_model, add_options, given_options, table
+from ftrain.cli._shared import Result, add_model, add_options, add_out, given_options, table
+from ftrain.errors import FtrainError
 
 _MOST_OUTPUTS_SHOWN = 8
 _MOST_VALUES_SHOWN = 32
@@ -15,17 +16,25 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_model(parser)
     text = "an image, a folder of images, a table, or a .npy or .npz file"
     parser.add_argument("inputs", nargs="+", metavar="INPUT", help=text)
+    add_out(parser, "FILE", "also save the outputs, class maps and errors in this .npz file")
     add_options(parser, "data", "mean std image_size batch_size")
     add_options(parser, "hardware", "backend bits device target multipliers lanes strategy board")
 
 
 def run(arguments: argparse.Namespace) -> Result:
     from ftrain.api.evaluate import predict
+    from ftrain.utilities import files
 
+    if out := arguments.out:
+        if not out.lower().endswith(".npz"):
+            raise FtrainError(f"{out}: the name of a file of predictions must end in .npz")
+        files.refuse_to_overwrite(out, arguments.force, [arguments.model, *arguments.inputs])
     found = predict(arguments.model, *arguments.inputs, **given_options(arguments))
+    if out:
+        found.save(out, arguments.force)
     samples: list[dict[str, Any]] = [
-        {"input": name, "outputs": outputs}
-        for name, outputs in zip(found.inputs, found.outputs.tolist(), strict=True)
+        {"input": name, "outputs": outputs.tolist() if arguments.json else None}
+        for name, outputs in zip(found.inputs, found.outputs, strict=True)
     ]
     columns: dict[str, list[str]] = {"input": found.inputs}
     if found.errors is not None:
@@ -33,8 +42,8 @@ def run(arguments: argparse.Namespace) -> Result:
             sample["error"] = error
         columns["error"] = [f"{error:.6g}" for error in found.errors]
     if (maps := found.class_maps) is not None:
-        for sample, class_map in zip(samples, maps.tolist(), strict=True):
-            sample["class_map"] = class_map
+        for sample, class_map in zip(samples, maps, strict=True):
+            sample["class_map"] = class_map.tolist() if arguments.json else None
         columns["classes"] = [_shares(class_map, found.classes) for class_map in maps]
     elif found.scores is not None and found.multi_label:
         for sample, labels, scores in zip(samples, found.labels, found.scores, strict=True):

@@ -204,5 +204,8 @@ def test_the_commands_on_a_run_and_its_export(tmp_path, capsys, monkeypatch):
         assert score["mean_iou"] == run.report["test_mean_iou"] > 0.9
         found = command(f"predict {model} scenes.npz --backend ref")["predictions"]
         assert (np.array([sample["class_map"] for sample in found]) == y).mean() > 0.9
+    command("predict run.h5 scenes.npz --backend ref --out maps.npz")
+    assert np.load("maps.npz")["class_maps"].tolist() == [each["class_map"] for each in found]
+    assert main(["predict", "run.h5", "scenes.npz", "--out", "scenes.npz", "--force"]) != 0
     command("plot run.h5 --out run.svg")
     assert "Prediction" in (tmp_path / "run.svg").read_text()
