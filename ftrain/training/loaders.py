@@ -73,11 +73,15 @@ def _torch_data() -> Any:
 def pair(item: Any) -> Pair:
     """The samples and the labels in one item of a loader."""
     if isinstance(item, Mapping):
-        return arrays.pairs_of(item)["train"]
+        keys = arrays.roles(map(str, item))
+        if ("train", "x") in keys and ("train", "y") in keys:
+            return item[keys["train", "x"]], item[keys["train", "y"]]
     if isinstance(item, tuple | list) and len(item) == 2:
         return item[0], item[1]
-    found = f"{len(item)} things" if isinstance(item, tuple | list) else type(item).__name__
-    raise FtrainError(f"a minibatch must be a pair of samples and labels, (x, y), not {found}")
+    found = f"a row of {len(item)}" if isinstance(item, tuple | list) else type(item).__name__
+    raise FtrainError(
+        f"a minibatch must be a pair (x, y), or (x, x) for an autoencoder, not {found}"
+    )
 
 
 class Loader:

@@ -39,6 +39,14 @@ def scale_for(model: Model, split: Split, recipe: Recipe) -> TargetScale | None:
     return None if as_it_is or _beats_the_mean(model, split) else scale
 
 
+def guessed_spreads(mean: tuple[float, ...], std: tuple[float, ...]) -> tuple[float, ...]:
+    """The deviations to scale a stream by, from those of its example.
+
+    A value that did not vary there has the stand-in of 1, and is taken to vary by its own size.
+    """
+    return tuple(max(abs(m), 1.0) if s == 1 else s for m, s in zip(mean, std, strict=True))
+
+
 def _foldable_scale(graph: Graph, y: np.ndarray) -> TargetScale | None:
     """A mean and deviation for each channel of the last layer, as far as that can hold them."""
     chain = head_and_tail(graph)

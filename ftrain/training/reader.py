@@ -123,7 +123,7 @@ class Reader:
         model, outputs = self._model, self._model.graph.output_count
         if y.dtype.kind not in "buif":
             raise FtrainError(f"{model.name} predicts numbers, but the labels are {y.dtype}")
-        if y[0].size != outputs:
+        if y.size != len(y) * outputs:
             raise FtrainError(
                 f"{model.name} has {outputs:,} outputs, but the labels have the shape {y.shape}"
             )
@@ -135,6 +135,7 @@ class Reader:
         fit = (targets >= 0) & (targets <= 1) if is_bounded else np.isfinite(targets)
         if not fit.all():
             row, wanted = int(fit.all(axis=1).argmin()), "0 to 1" if is_bounded else "finite"
+            wanted += "; for quantities, give --loss squared" * is_bounded
             raise FtrainError(
                 f"the label of sample {row} is {targets[~fit][0]}; it must be {wanted}"
             )
@@ -146,10 +147,11 @@ class Reader:
         if not shape and y.shape[1:] == (count,) and y.dtype.kind in "buif":
             if not (np.isin(y, (0, 1)).all() and (y.sum(axis=1) == 1).all()):
                 raise FtrainError(
-                    "rows of labels must be one-hot; for soft labels, see ftrain.accelerate"
+                    "rows of labels must be one-hot; for several labels to a sample, give "
+                    "--loss sigmoid, and for soft labels, see ftrain.accelerate"
                 )
             return y.argmax(axis=1)
-        if y[0].size != math.prod(shape):
+        if y.size != len(y) * math.prod(shape):
             wanted = f"one for each of {math.prod(shape):,} positions" if shape else "one"
             raise FtrainError(f"the labels have the shape {y.shape}, but a sample needs {wanted}")
         y = y.reshape(len(y), *shape)

@@ -15,7 +15,7 @@ from ftrain.loading import holdout, label_matching
 from ftrain.loading.pairing import check_width, model_and_data, opened
 from ftrain.loading.run_data import own_data, read_for, recall_samples
 from ftrain.models import pretrained
-from ftrain.models.model import Model
+from ftrain.models.model import Model, TargetScale
 from ftrain.numbers import ceil_div
 from ftrain.options import BALANCED, Recipe, flag
 from ftrain.runs.run import Progress, Run
@@ -62,7 +62,10 @@ def begun(
 
     An epoch has so many `samples`, or 0 if that is unknown. `training` has all of them, or a few.
     """
-    model.target_scale = quantities.scale_for(model, training, recipe)
+    scale = quantities.scale_for(model, training, recipe)
+    if scale and scale is not model.target_scale and not is_whole:
+        scale = TargetScale(scale.mean, quantities.guessed_spreads(scale.mean, scale.std))
+    model.target_scale = scale
     log.info("%s", _describe_outputs(model))
     if is_whole:
         recipe = regularisation.for_table(recipe, model, training)

@@ -12,6 +12,7 @@ import numpy as np
 from ftrain.datasets import augment
 from ftrain.datasets.dataset import Dataset, Split
 from ftrain.datasets.labels import MAX_CLASSES
+from ftrain.datasets.preprocess import Preprocess
 from ftrain.errors import FtrainError
 from ftrain.loading import label_matching, model_sources, pairing, samples
 from ftrain.models.model import Model
@@ -20,6 +21,7 @@ from ftrain.options import BALANCED, Recipe, flag
 from ftrain.runs.run import Run, Stream
 from ftrain.training import generators, loaders, schedules, start
 from ftrain.training.loaders import Loader, Pair
+from ftrain.training.quantities import guessed_spreads
 from ftrain.training.reader import Reader, as_array, unused_names
 from ftrain.training.sources import LoaderSource
 
@@ -170,8 +172,8 @@ def _fitted(
     model, dataset = pairing.fit(dataset, model, recipe, training=True)
     augment.check(recipe.augment, dataset.shape)
     assert model.preprocess
-    if not model.bits:  # what is an outlier in one minibatch may be usual in the stream
-        model.use(dataclasses.replace(model.preprocess, clips=()))
+    if not model.bits:
+        model.use(_lenient(model.preprocess, recipe))
     if is_unnamed and model.classes and y.dtype.kind not in "buif":
         model.classes = unused_names(len(model.classes))
     elif is_unnamed and len(names) == len(model.classes) and all(n[:1].isalpha() for n in names):
@@ -181,6 +183,14 @@ def _fitted(
     reader = Reader(model, recipe)
     batch = reader.read(x, y)
     return reader.adapted(model), reader, batch
+
+
+def _lenient(preprocess: Preprocess, recipe: Recipe) -> Preprocess:
+    """The preprocessing for a stream, which varies more than its example shows."""
+    preprocess = dataclasses.replace(preprocess, clips=())
+    if recipe.std or recipe.mean or len(preprocess.mean) != len(preprocess.std):
+        return preprocess
+    return dataclasses.replace(preprocess, std=guessed_spreads(preprocess.mean, preprocess.std))
 
 
 def _as_dataset(x: Any, y: np.ndarray, recipe: Recipe, model: Model | None, count: int) -> Dataset:
@@ -196,7 +206,8 @@ def _as_dataset(x: Any, y: np.ndarray, recipe: Recipe, model: Model | None, coun
             numbers = np.where(y.ravel() == recipe.ignore_class, 0, y.ravel()).astype(np.int64)
         classes = tuple(map(str, range(max(int(numbers.max()) + 1, count, 2))))
     else:
-        return samples.read_data(((x, y), (x[:1], y[:1])), recipe, model)
+        kind = {} if is_single or recipe.loss != "sigmoid" else {"label_kind": "multilabel"}
+        return samples.read_data(((x, y), (x[:1], y[:1])), recipe, model, **kind)
     blank = np.zeros(len(y), np.int64)
     dataset = samples.read_data(((x, blank), (x[:1], blank[:1])), recipe, model)
     return dataclasses.replace(

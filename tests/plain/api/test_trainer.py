@@ -1,7 +1,9 @@
 import numpy as np
 import onnxruntime
+import pandas as pd
 import pytest
 import torch
+from sklearn.metrics import r2_score
 
 import ftrain
 from ftrain import FtrainError
@@ -140,6 +142,23 @@ def test_inputs_far_from_the_examples_range_are_neither_clipped_nor_lost(gain):
     np.testing.assert_allclose(gradient, exact, atol=0.01 * abs(exact).max())
     np.testing.assert_allclose(said.outputs, wanted.outputs, atol=0.01 * abs(wanted.outputs).max())
     assert said.saturations == 0
+
+
+def test_a_table_is_learnt_one_row_at_a_time():
+    random = np.random.RandomState(0)
+    rows = pd.DataFrame({"area": random.uniform(500, 3000, 200), "age": random.uniform(1, 90, 200)})
+    price = 150 * rows.area - 900 * rows.age + 100_000.5
+    own = trainer("mlp", (rows[:1], price[:1]))
+    stepped(own, [(rows[n : n + 1], price[n : n + 1]) for n in range(200)])
+    assert r2_score(price, own.predict(rows).outputs) > 0.9
+
+
+def test_labels_may_be_a_series_of_texts_or_several_to_a_sample(digits):
+    x, y = digits["x_train"][:8], digits["y_train"][:8]
+    names = pd.Series(list("dcba"), dtype=object)[y]
+    assert trainer(small_network(), {"image": x, "label": names}).classes == tuple("abcd")
+    own = trainer(small_network(), (x, np.eye(4)[y]), loss="sigmoid")
+    assert own.step(x, np.ones((8, 4))) == pytest.approx(np.log(2), abs=0.2)
 
 
 def test_a_prediction_that_clips_says_so(digits, caplog):

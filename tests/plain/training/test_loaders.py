@@ -151,6 +151,13 @@ def test_a_zoo_model_follows_sorted_classes_and_growing_minibatches(digits):
     assert balanced.recipe.class_weights == pytest.approx([25 / 30] * 3 + [2.5])
 
 
+def test_classes_take_the_names_that_a_dataset_lists(digits):
+    dataset = Noisy(digits)
+    dataset.classes = ["up", "down", "left", "right"]
+    run = train(DataLoader(dataset, 2), "mlp", steps=3)
+    assert run.model.classes == tuple(dataset.classes)
+
+
 def test_a_failing_loader_loses_no_step(digits, tmp_path):
     batches = minibatches(digits, 20)
     with pytest.raises(FtrainError, match="must be a pair"):
