@@ -1,6 +1,7 @@
 """The emulator beside PyTorch and onnxruntime, and every command's time. It needs a quiet machine.
 
 python -m experiments.speed_benchmark                   # all of it: about 10 minutes
+python -m experiments.speed_benchmark training --short  # the zoo's networks at batch 64
 python -m experiments.speed_benchmark training --networks lenet5 --batches 64 384 --bits 12
 
 Each side has a process of its own, and they take turns. A rate is the median of its turns.
@@ -16,12 +17,12 @@ from concurrent.futures import ProcessPoolExecutor
 from typing import NamedTuple
 
 from experiments import command_times
-from experiments.speed_suite import NETWORKS, is_convolutional, random_images
+from experiments.speed_suite import NETWORKS, SHORT, is_convolutional, random_data
 from ftrain.numbers import ceil_div
 
 _TURNS, _TURN_SECONDS, _TRIAL_SECONDS = 3, 0.3, 0.1
 _TUNED_ALLOCATOR = dict.fromkeys(("MALLOC_TRIM_THRESHOLD_", "MALLOC_MMAP_THRESHOLD_"), str(4 << 30))
-_RECIPE = {"epochs": 100_000, "lr": 0.001}
+_RECIPE = {"epochs": 100_000, "optimizer": "adamw", "lr": 0.001}
 
 Step = Callable[[], int]  # it returns the images that it took
 _step: Step
@@ -34,7 +35,14 @@ class Case(NamedTuple):
 
     def data(self) -> dict:
         samples = self.batch_size * ceil_div(2048, self.batch_size)
-        return random_images(NETWORKS[self.network]().input_shape, samples)
+        return random_data(self.network, samples)
+
+    def new_run(self) -> tuple:
+        from ftrain.options import Recipe
+        from ftrain.training import start
+
+        recipe = Recipe(batch_size=self.batch_size, bits=self.bits, **_RECIPE)
+        return start.new_run(NETWORKS[self.network](), self.data(), recipe, None)
 
 
 def _rate(step: Step, seconds: float) -> float:
@@ -47,23 +55,34 @@ def _rate(step: Step, seconds: float) -> float:
 def ftrain_training(case: Case) -> Step:
     from ftrain.backends import open_backend
     from ftrain.controllers.module import ModuleController
-    from ftrain.options import Hardware, Recipe
-    from ftrain.training import start
-    from ftrain.training.step import Trainer
+    from ftrain.loading.minibatches import minibatches
+    from ftrain.options import Hardware
+    from ftrain.training.step import Stepper
 
-    recipe = Recipe(batch_size=case.batch_size, bits=case.bits, **_RECIPE)
-    run, dataset = start.new_run(NETWORKS[case.network](), case.data(), recipe, None)
-    return Trainer(run, dataset.train, ModuleController(open_backend(Hardware())), Hardware()).step
+    run, dataset = case.new_run()
+    stepper = Stepper(run, dataset.train.x, ModuleController(open_backend(Hardware())), Hardware())
+    batches = minibatches(dataset.train, run.model, run.recipe)
+
+    def step() -> int:
+        x, y = next(batches)
+        stepper.step(x, y)
+        return len(x)
+
+    return step
 
 
 def torch_training(case: Case) -> Step:
     """On one thread or on all, whichever is faster."""
     import torch
 
+    from experiments import speed_peers
     from tests.helpers.torch_training import TorchTraining
 
-    graph = NETWORKS[case.network]()
-    step = TorchTraining(graph, case.data(), batch_size=case.batch_size, **_RECIPE).step
+    if case.network in speed_peers.PEERS:
+        step = speed_peers.training_step(case.network, case.data(), case.new_run()[0].recipe)
+    else:
+        graph = NETWORKS[case.network]()
+        step = TorchTraining(graph, case.data(), batch_size=case.batch_size, **_RECIPE).step
 
     def trial(threads: int) -> float:
         torch.set_num_threads(threads)
@@ -76,10 +95,7 @@ def torch_training(case: Case) -> Step:
 
 
 def _model_and_images(case: Case) -> tuple:
-    from ftrain.options import Recipe
-    from ftrain.training import start
-
-    run, dataset = start.new_run(NETWORKS[case.network](), case.data(), Recipe(), None)
+    run, dataset = case.new_run()
     return run.model, dataset.train.x[: case.batch_size * ceil_div(256, case.batch_size)]
 
 
@@ -131,7 +147,7 @@ def _worker(environment: dict[str, str]) -> ProcessPoolExecutor:
 
 
 def compare(cases: list[Case], peer: str, *sides: Callable[[Case], Step]) -> dict[Case, float]:
-    row = "{:<10}{:>11}{:>5}{:>11}{:>13}{:>7}".format
+    row = "{:<12}{:>11}{:>5}{:>11}{:>13}{:>7}".format
     print("\nImages a second (measured)", row(*Case._fields, "ftrain", peer, "ratio"), sep="\n")
     ratios = {}
     with _worker({}) as own, _worker(_TUNED_ALLOCATOR) as other:
@@ -183,7 +199,10 @@ def main() -> None:
     parser.add_argument("--networks", nargs="+", choices=NETWORKS, default=list(NETWORKS))
     parser.add_argument("--batches", nargs="+", type=int, default=[1, 10, 64, 1024])
     parser.add_argument("--bits", nargs="+", type=int, default=[12, 8, 16])
+    parser.add_argument("--short", action="store_true", help="the zoo's networks at batch 64")
     arguments = parser.parse_args()
+    if arguments.short:
+        arguments.networks, arguments.batches, arguments.bits = SHORT, [64], [12]
     for name in [arguments.part] if arguments.part else parts:
         parts[name](arguments)
 

@@ -10,6 +10,7 @@ from ftrain.ir.graph import Graph
 from ftrain.ir.window import Shape, Window
 
 CLASSES = 10
+_PIXEL_CLASSES = 11
 _HALVE = ops.MaxPool(Window.square(2, 2))
 _RELU, _TANH = ops.Relu(), ops.Activation(functions.TANH)
 
@@ -31,6 +32,10 @@ def _mean(side: int) -> ops.Op:
 
 def _separable(inputs: int, outputs: int, stride: int) -> list[ops.Op]:
     return [*conv(inputs, 3, stride, groups=inputs), *conv(outputs, 1)]
+
+
+def _gru() -> Graph:
+    return chain((24, 1, 32), ops.Recurrent("gru", 128), ops.Select(columns=(31,)))
 
 
 NETWORKS: dict[str, Callable[[], Graph]] = {
@@ -61,7 +66,14 @@ NETWORKS: dict[str, Callable[[], Graph]] = {
     ),
     "mlp": lambda: zoo.build("mlp", None, CLASSES, "softmax"),
     "wide-mlp": lambda: chain((1, 28, 28), ops.Dense(1800), _RELU, ops.Dense(1100), _RELU),
+    "lstm": lambda: zoo.build("lstm", (24, 1, 32), CLASSES),
+    "gru": _gru,
+    "ds-cnn": lambda: zoo.build("ds-cnn", (1, 32, 24), CLASSES),
+    "unet": lambda: zoo.build("unet", (3, 72, 96), _PIXEL_CLASSES),
+    "autoencoder": lambda: zoo.build("autoencoder", (640, 1, 1), loss="squared"),
 }
+# The zoo's kinds of network, for a short run.
+SHORT = ("lenet5", "vgg", "resnet8", "lstm", "gru", "ds-cnn", "unet", "autoencoder")
 
 
 def is_convolutional(graph: Graph) -> bool:
@@ -69,9 +81,23 @@ def is_convolutional(graph: Graph) -> bool:
 
 
 def random_images(shape: Shape, samples: int) -> dict[str, np.ndarray]:
-    random = np.random.default_rng(0)
-    x, y = (
-        random.integers(256, size=(samples, *shape), dtype=np.uint8),
-        np.arange(samples) % CLASSES,
-    )
-    return {"x_train": x, "y_train": y, "x_test": x[:64], "y_test": y[:64]}
+    x = np.random.default_rng(0).integers(256, size=(samples, *shape), dtype=np.uint8)
+    return _data(x, np.arange(samples) % CLASSES)
+
+
+def random_data(network: str, samples: int) -> dict[str, np.ndarray]:
+    """Images are bytes; series and features are floats."""
+    shape, random = NETWORKS[network]().input_shape, np.random.default_rng(1)
+    if shape[1] == 1:
+        x = random.standard_normal((samples, *(size for size in shape if size > 1)), np.float32)
+        return _data(x, None if network == "autoencoder" else np.arange(samples) % CLASSES)
+    data = random_images(shape, samples)
+    if network == "unet":
+        masks = random.integers(_PIXEL_CLASSES, size=(samples, *shape[1:]), dtype=np.uint8)
+        return _data(data["x_train"], masks)
+    return data
+
+
+def _data(x: np.ndarray, y: np.ndarray | None) -> dict[str, np.ndarray]:
+    labels = {} if y is None else {"y_train": y, "y_test": y[:64]}
+    return {"x_train": x, "x_test": x[:64], **labels}

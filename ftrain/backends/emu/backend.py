@@ -38,6 +38,7 @@ class _Batch(NamedTuple):
     kernels: tuple[int, ...]
     observed: list[str]
     reports: np.ndarray  # where those specs report
+    span: slice  # of the settings, around those places
 
 
 class EmuBackend(Backend):
@@ -84,7 +85,7 @@ class EmuBackend(Backend):
         if (batch := self._batches.get(queued)) is None:
             batch = self._batches[queued] = self._batch(queued)
         self._slots[Control.SAMPLES] = self._samples
-        self._settings[self._control.first_report :] = 0
+        self._settings[batch.span] = 0
         self._launcher.run(self._memory, batch.kernels, self._samples)
         magnitudes = self._settings[batch.reports].tolist()
         if self._counts:
@@ -112,7 +113,8 @@ class EmuBackend(Backend):
         kernels = tuple(number for module in modules for number in self._kernels[module])
         observed = [spec.name for module in modules for spec in module.specs if spec.observed]
         reports = np.array([self._control.reports[name] for name in observed], np.intp)
-        return _Batch(kernels, observed, reports)
+        span = slice(reports.min(), reports.max() + 2) if observed else slice(0)
+        return _Batch(kernels, observed, reports, span)
 
     def _compile(self, program: Program) -> _Compiled:
         modules, control = fuse(program), Control(program)

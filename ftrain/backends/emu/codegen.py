@@ -6,7 +6,7 @@ from typing import Any
 
 from ftrain.backends.emu.convolutions import convolution_kernels
 from ftrain.backends.emu.fusion import covered, is_depthwise, pointwise_inputs
-from ftrain.backends.emu.gradients import gradient_kernel
+from ftrain.backends.emu.gradients import gradient_kernels
 from ftrain.backends.emu.isa import Isa
 from ftrain.backends.emu.layout import Form, Layouts
 from ftrain.backends.emu.operands import Control, Kernel, Operands, Region
@@ -21,7 +21,7 @@ from ftrain.numbers import SOFTMAX_FRACTION_BITS, ceil_div
 
 _POINTWISE_CHANNELS = 64
 _COPIED_VECTORS = 512
-_SQUARES_AT_ONCE = 8
+_SQUARES_AT_ONCE, _TRANSPOSED_CHANNELS = 8, 16
 
 # The heads that slide a window over each channel alone.
 _Forward = specs.MaxPool | specs.AvgPool | specs.Conv
@@ -41,6 +41,7 @@ class Generator:
         self._layouts = layouts
         self._control = control
         self._cores = cores
+        self._results = {result.name for result in program.results}
         self._prepared: set[Kernel] = set()
         self._rendered: dict[Hashable, tuple[list[str], list[Kernel]]] = {}
 
@@ -56,13 +57,17 @@ class Generator:
                 if (home := self._layouts.home_form(x)) is not form:
                     whole = self._layouts.whole(x)
                     key = (home, form, self._described(whole))
-                    kernels += self._shared(key, [x.name], partial(self._transpose, whole, form))
+                    make = partial(self._transpose, whole, home, form)
+                    kernels += self._shared(key, [x.name], make)
         if isinstance(concat := module.specs[0], specs.Concat):
             kernels += self._concat(concat)
         else:
             names = [each.name for spec in module.specs for each in (spec, *spec.handles)]
             key = (form, *((self._described(s), s.name in module.hidden) for s in module.specs))
             kernels += self._shared(key, names, partial(self._computing, module, form))
+        for y in (handle for handle in module.kept if handle.name in self._results):
+            if isinstance(y, Tensor) and (read := self._layouts.for_host(y).form) is not form:
+                kernels += self._transpose(y.flattened(), form, read)
         needed = []
         for kernel in kernels:
             if not (kernel.prepares and kernel in self._prepared):
@@ -105,7 +110,7 @@ class Generator:
                 stages = make_stages(module, operands, self._program)
                 return convolution_kernels(stages, operands, self._isa, self._program)
             case specs.ConvWeightGradient():
-                return [gradient_kernel(head, operands, self._isa, self._program, self._cores)]
+                return gradient_kernels(head, operands, self._isa, self._program, self._cores)
             case specs.SoftmaxGradient():
                 (stage,) = make_stages(module, operands, self._program)
                 sizes: dict[str, Any] = {
@@ -164,16 +169,21 @@ class Generator:
         )
         return [kernel]
 
-    def _transpose(self, tensor: Tensor, form: Form) -> list[Kernel]:
-        source, target = self._layouts.home(tensor), self._layouts.of(tensor, form)
+    def _transpose(self, tensor: Tensor, before: Form, after: Form) -> list[Kernel]:
+        source, target = self._layouts.of(tensor, before), self._layouts.of(tensor, after)
         lanes, (channels, rows, columns) = self._isa.lanes, source.shape
         counts = {"position": rows * columns, "channel": channels, "sample": self._program.capacity}
         loaded, stored = source.form.value, target.form.value
         if source.form is Form.PLAIN and target.form is Form.SAMPLES and rows * columns == 1:
             loaded = "channel"
         (other,) = counts.keys() - {loaded, stored}
-        squares = min(ceil_div(counts[loaded], lanes), _SQUARES_AT_ONCE)
-        sizes = {loaded: squares * lanes, stored: lanes, other: _SQUARES_AT_ONCE // squares}
+        # Long runs on the side that has each sample apart, and whole cache lines on the other.
+        along = stored if loaded == "sample" else loaded
+        squares = min(ceil_div(counts[along], lanes), _SQUARES_AT_ONCE)
+        sizes = {loaded: lanes, stored: lanes, other: _SQUARES_AT_ONCE // squares}
+        sizes[along] = squares * lanes
+        if other == "channel":
+            sizes[other] = _TRANSPOSED_CHANNELS
         tilings = {axis: Tiling(count, sizes[axis]) for axis, count in counts.items()}
         operands = self._operands(target.form)
         kernel = operands.kernel(

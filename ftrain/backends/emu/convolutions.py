@@ -14,6 +14,8 @@ from ftrain.numbers import ceil_div
 # With channels in the lanes, each position takes a general register for its pointer.
 _MOST_POSITIONS = 8
 _STEPS = 4
+# The steps that pay for starting a work-item, and for its reports.
+_SHORTEST_ITEM = 16
 _PACKED_TILES = 32
 # How samples go into vectors of sums, and come back.
 _FULL = {"zips": [(0, "zip_low"), (1, "zip_high")], "pack": "pack"}
@@ -42,6 +44,7 @@ def convolution_kernels(
         values = _by_channel(outputs, down, across, isa)
         values["zeros"] = operands.pointer(Region("", f"zeros{depth}", 4 * depth), "int")
         items = values["strips"] * window["rows"].phases * window["columns"].phases
+        items *= values["tiling"].tiles
     else:
         template, items, columns = "conv.cl", spec.groups * out_rows, window["columns"]
         _, depth_stride, _, column_stride = source.layout.vector_strides
@@ -50,7 +53,10 @@ def convolution_kernels(
             depth *= columns.kernel
             window["columns"] = dataclasses.replace(columns, kernel=1)
         tiling = Tiling.evenly(outputs, isa.accumulators // 2)
-        values = {"tiling": tiling, "size": tiling.size, "steps": out_columns}
+        owned = Tiling.evenly(tiling.tiles, min(_SHORTEST_ITEM // out_columns, tiling.tiles // 4))
+        items *= owned.tiles
+        values = {"tiling": tiling, "size": tiling.size, "steps": owned.size * out_columns}
+        values["owned"] = owned
         values.update(groups=spec.groups, group_depth=group_depth, depth_stride=depth_stride)
         values.update(_HALF_FULL if 2 * program.capacity <= isa.lanes else _FULL)
     tiling, pairs = values["tiling"], ceil_div(depth, 2)
@@ -58,7 +64,7 @@ def convolution_kernels(
     span = Span.of(program.words, 16) if head.wide else Span(1, INT32_MAX)
     kernel = operands.kernel(
         template,
-        items * tiling.tiles,
+        items,
         stages=stages,
         head=head,
         pool=pool,

@@ -84,29 +84,29 @@ class Chained(Launcher):
             row[2 : 2 + len(addresses)] = addresses
         self._bound = cl.Kernel(self._built, "run_phases")
         self._runs: dict[tuple[tuple[int, ...], int], _Run] = {}
-        self._last: _Run | None = None
-        self._span = (0, 0)
+        # Setting a kernel's argument is slow, so those that change are read from memory.
+        self._header = np.zeros(3, np.uint64)
+        self._bound.set_arg(0, np.uint64(self._header.ctypes.data))
+        self._launch: tuple[int, int] | None = None
 
     def run(self, memory: Buffers, chosen: Sequence[int], samples: int) -> None:
         run = self._choose(chosen, samples)
-        run.counters[:, :, 0] = 0
+        run.counters.fill(0)
+        self._header[:] = run.header
         # A worker that gives up waiting is back at the next launch, so long steps get several.
-        phases, started = len(chosen), time.perf_counter()
-        launches = min(int(run.seconds / _LAUNCH_SECONDS) + 1, phases)
+        started = time.perf_counter()
+        launches = min(int(run.seconds / _LAUNCH_SECONDS) + 1, len(chosen))
         try:
             for launch in range(launches):
-                self._set_span(launch * phases // launches, (launch + 1) * phases // launches)
+                if self._launch != (launch, launches):
+                    self._bound.set_arg(1, np.int32(launch))
+                    self._bound.set_arg(2, np.int32(launches))
+                    self._launch = (launch, launches)
                 # Twice as many, as a runtime may give one thread two of them.
                 cl.enqueue_nd_range_kernel(self._queue, self._bound, (2 * self._workers,), (1,))
         finally:
             self._queue.finish()  # they use memory that only Python keeps alive
         run.seconds = time.perf_counter() - started
-
-    def _set_span(self, first: int, last: int) -> None:
-        if self._span != (first, last):
-            self._bound.set_arg(2, np.int32(first))
-            self._bound.set_arg(3, np.int32(last))
-            self._span = (first, last)
 
     def _choose(self, chosen: Sequence[int], samples: int) -> "_Run":
         key = (tuple(chosen), samples)
@@ -114,11 +114,8 @@ class Chained(Launcher):
             phases = self._table[list(chosen)]
             phases[:, 1] = [self._kernels[number].items_for(samples) for number in chosen]
             counters = np.zeros((len(chosen), self._workers + 2, _SPACING), np.int32)
-            run = self._runs[key] = _Run(phases, counters)
-        if run is not self._last:
-            self._bound.set_arg(0, np.uint64(run.phases.ctypes.data))
-            self._bound.set_arg(1, np.uint64(run.counters.ctypes.data))
-            self._last = run
+            header = np.array([phases.ctypes.data, counters.ctypes.data, len(chosen)], np.uint64)
+            run = self._runs[key] = _Run(header, phases, counters[:, :, 0])
         return run
 
 
@@ -126,6 +123,7 @@ class Chained(Launcher):
 class _Run:
     """The tables of one list of kernels, and how long it took last."""
 
+    header: np.ndarray
     phases: np.ndarray
     counters: np.ndarray
     seconds: float = 0.0

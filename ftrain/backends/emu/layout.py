@@ -15,6 +15,7 @@ from ftrain.numbers import ceil_div
 
 # A kernel's last tile may read this many channels or vectors beyond the real ones.
 _SLACK = 32
+_LARGE_RESULT = 256  # words of one sample
 
 
 class Form(Enum):
@@ -71,6 +72,7 @@ class Layouts:
             for handle in handles:
                 if isinstance(handle, Tensor):
                     self._shapes[handle.name].add(handle.shape)
+        self._results = {result.name for result in program.results}
         self.forms = {module: self._form(module) for module in modules}
         self._homes = {h.name: form for module, form in self.forms.items() for h in module.kept}
 
@@ -88,6 +90,14 @@ class Layouts:
 
     def home(self, tensor: Tensor) -> Layout:
         return self.of(self.whole(tensor), self.home_form(tensor))
+
+    def for_host(self, tensor: Tensor) -> Layout:
+        """Where the host finds a tensor. NumPy is slow to take a large result out of the lanes."""
+        in_order = self.widest(tensor) or tensor.shape[1:] == (1, 1)
+        is_large = tensor.name in self._results and tensor.size >= _LARGE_RESULT
+        if is_large and in_order and 2 * self._capacity > self._lanes:
+            return self.of(tensor.flattened(), Form.CHANNELS)
+        return self.home(tensor)
 
     def of(self, tensor: Tensor, form: Form) -> Layout:
         channels, rows, columns = tensor.shape

@@ -53,7 +53,7 @@ class Buffers:
         for role, places in (("arguments", control.arguments), ("report", control.reports)):
             for name, index in places.items():
                 self._places[name, role] = shared.moved(self._control.start + 4 * index)
-        self._views: dict[Handle, np.ndarray] = {}
+        self._views: dict[tuple[str, tuple[int, ...]], np.ndarray] = {}
         self._write_maps(program)
 
     def place(self, region: Region) -> Place:
@@ -84,9 +84,10 @@ class Buffers:
         return view if isinstance(handle, Array) else view.reshape(-1, *handle.shape)[:samples]
 
     def host_view(self, handle: Handle) -> np.ndarray:
-        if handle not in self._views:
-            self._views[handle] = self._view(handle, self._host[self._spans[handle.name]])
-        return self._views[handle]
+        key = (handle.name, handle.shape)  # quicker to hash
+        if (view := self._views.get(key)) is None:
+            view = self._views[key] = self._view(handle, self._host[self._spans[handle.name]])
+        return view
 
     def upload(self) -> cl.Event:
         written = self._host[: self._control.stop]
@@ -111,12 +112,12 @@ class Buffers:
                         cl.enqueue_copy(self._queue, place.buffer, table, dst_offset=place.offset)
 
     def _home(self, handle: Handle) -> Region:
-        return Region.of(handle if isinstance(handle, Array) else self._layouts.home(handle))
+        return Region.of(handle if isinstance(handle, Array) else self._layouts.for_host(handle))
 
     def _view(self, handle: Handle, memory: np.ndarray) -> np.ndarray:
         if isinstance(handle, Array):
             return np.ndarray(handle.shape, handle.dtype, memory)
-        return self._layouts.home(handle).view(memory, self._capacity)
+        return self._layouts.for_host(handle).view(memory, self._capacity)
 
     def _allocate(self, size: int, in_host: bool) -> Place:
         device, context = self._queue.device, self._queue.context

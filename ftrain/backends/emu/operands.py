@@ -45,7 +45,6 @@ class Control:
         for spec in program.specs:
             self.arguments[spec.name] = end
             end += 2 + (len(spec.parts) if isinstance(spec, specs.Add | specs.Concat) else 0)
-        self.first_report = end
         observed = (spec.name for spec in program.specs if spec.observed)
         self.reports = {name: end + 2 * index for index, name in enumerate(observed)}
         self.array = Array(":control", (end + 2 * len(self.reports),), "int32")

@@ -1,6 +1,8 @@
 """The host's update on all cores, in one pass: the optimiser's own NumPy calls, as a kernel."""
 
 from collections.abc import Sequence
+from itertools import compress, count
+from operator import is_not
 from typing import Any
 
 import numpy as np
@@ -69,9 +71,16 @@ class CompiledUpdate:
         if statements != self._statements:
             self._compile(statements, slots, len(scalars))
         arrays = [array for p in parameters for array in (p.weight, p.sums, p.words, *p.state)]
-        if list(map(id, arrays)) != list(map(id, self._arrays)):
+        weights = arrays[:: 3 + slots]
+        if list(map(id, weights)) != list(map(id, self._arrays[:: 3 + slots])):
             self._bind(parameters)
-            self._arrays = arrays
+        else:
+            # Some sums, such as batch norm's, come in new arrays at each step.
+            for index in compress(count(), map(is_not, arrays, self._arrays)):
+                row, column = divmod(index, 3 + slots)
+                self._table[row, column] = arrays[index].ctypes.data
+                self._table[row, -2] = SUM_TYPES.index(parameters[row].sums.dtype)
+        self._arrays = arrays
         self._scalars[:] = scalars
         self._own[:] = [p.numbers for p in parameters]
         self._peaks[:] = 0

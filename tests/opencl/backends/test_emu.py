@@ -8,9 +8,12 @@ import sys
 import pytest
 
 import ftrain
-from ftrain.backends.emu import runtime
+from ftrain.backends.emu import operands, runtime
 from ftrain.backends.emu.backend import EmuBackend
+from ftrain.backends.emu.codegen import Generator
+from ftrain.backends.emu.fusion import fuse
 from ftrain.backends.emu.isa import ISAS
+from ftrain.backends.emu.layout import Layouts
 from ftrain.ir import functions, ops
 from ftrain.ir.graph import Graph
 from ftrain.ir.lowering import lower_inference, lower_training
@@ -91,6 +94,43 @@ def test_composite_layers_on_extreme_words(rank, bits, capacity):
     backend = emulator(rank)
     for seed, fill in enumerate(FILLS):
         assert_equals_ref(backend, program, (capacity, 1)[seed == 1], fill, seed)
+
+
+def large_planes():
+    """Sums that are made in parts of the minibatch, and an output that leaves sample by sample."""
+    graph = Graph((3, 9, 35))
+    graph.add("conv", ops.Conv(35, Window((3, 4), (1, 2), (1, 3, 1, 2))))
+    graph.add("norm", ops.BatchNorm())
+    graph.add("depthwise", ops.Conv(35, Window.square(3, padding=1), groups=35))
+    graph.add("pointwise", ops.Conv(67, Window()))
+    graph.add("square", ops.Mul(), "pointwise", "pointwise")
+    graph.add("head", ops.Conv(5, Window()))
+    return graph
+
+
+@pytest.mark.parametrize(("rank", "bits"), [(0, 12), (3, 16)])
+def test_large_planes_of_extreme_words(rank, bits):
+    program = lower_training(large_planes(), Format(bits), 70, host_loss=True).program
+    backend = emulator(rank)
+    for seed, fill in enumerate(FILLS):
+        assert_equals_ref(backend, program, (37, 1, 70, 9)[seed], fill, seed)
+
+
+def test_a_longer_sequence_is_neither_rendered_nor_packed_more(monkeypatch):
+    def work(steps):
+        graph, rendered = Graph((3, 1, steps)), []
+        graph.add("lstm", ops.Recurrent("lstm", 5))
+        graph.add("last", ops.Select(columns=(steps - 1,)))
+        graph.add("fc", ops.Dense(2))
+        program = lower_training(graph, Format(12), 37).program
+        monkeypatch.setattr(operands, "render", lambda name, **_: rendered.append(name) or name)
+        modules, isa = fuse(program), ISAS["avx2"]
+        layouts = Layouts(program, modules, isa.lanes)
+        generator = Generator(program, isa, layouts, operands.Control(program), cores=2)
+        run = [kernel.source.body for module in modules for kernel in generator.kernels(module)]
+        return len(rendered), run.count("pack_weights.cl")
+
+    assert work(100) == work(300)
 
 
 @pytest.mark.parametrize(("rank", "bits"), [(0, 16), (3, 9)])

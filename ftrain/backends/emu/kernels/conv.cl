@@ -1,22 +1,28 @@
-{# With samples in the lanes. A work-item makes one row of a tile of output channels: it pairs up
-   two depths of the source, and broadcasts weights. #}
+{# With samples in the lanes. A work-item makes one row of a tile of output channels, or of a few
+   tiles if rows are short: it pairs up two depths of the source, and broadcasts weights. #}
 {% extends "sums.cl" %}
 
 {% block place %}
-    const int tile = id % {{ tiling.tiles }};
-    id /= {{ tiling.tiles }};
+    const int first_tile = id % {{ owned.tiles }} * {{ owned.size }};
+    id /= {{ owned.tiles }};
     const int group = id % {{ groups }};
     id /= {{ groups }};
     const int item_row = id % {{ out_rows }}, block = id / {{ out_rows }};
-    const int first = group * {{ tiling.count }} + tile * {{ size }};
-    const int count = min({{ tiling.count }} - tile * {{ size }}, {{ size }});
     const words block_lanes = lanes_in_use({{ samples }}, block);
-    global const int *tile_weights =
-        {{ weights }} + (size_t)(group * {{ tiling.tiles }} + tile) * {{ order.tile }};
+{% endblock %}
+
+{% block step %}
+        const int tile = first_tile + {{ "step / %d" % out_columns if owned.size > 1 else 0 }};
+        const int item_column = step{{ " %% %d" % out_columns if owned.size > 1 }};
+        {{ "if (tile == %d) break;" % tiling.tiles if not owned.even }}
+        const int first = group * {{ tiling.count }} + tile * {{ size }};
+        const int count = min({{ tiling.count }} - tile * {{ size }}, {{ size }});
+        global const int *tile_weights =
+            {{ weights }} + (size_t)(group * {{ tiling.tiles }} + tile) * {{ order.tile }};
 {% endblock %}
 
 {% block start %}
-            const int out_y = item_row * {{ pool_rows }} + pool_y, out_x = step * {{ pool_columns }} + pool_x;
+            const int out_y = item_row * {{ pool_rows }} + pool_y, out_x = item_column * {{ pool_columns }} + pool_x;
 {% if bias %}
 {{ parts.unrolled("t", size) }} {
                 const int bias = t < count ? {{ bias }}[first + t] : 0;
@@ -58,5 +64,5 @@
 
 {% block coordinates %}
             if (t == count) break;
-            int channel = first + t, row = item_row, column = step;
+            int channel = first + t, row = item_row, column = item_column;
 {% endblock %}

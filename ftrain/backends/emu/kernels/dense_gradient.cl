@@ -1,17 +1,11 @@
 {# A dense layer's weight gradient. Its sums are short, so registers run along the inputs: a
    work-item transposes some vectors of inputs, and broadcasts the output gradient of each pair of
-   samples. The more vectors, the longer the runs that it writes. #}
+   samples. The more vectors, the longer the runs that it writes. For a 1x1 convolution, each
+   position of a block counts as a block. #}
 {% import "parts.cl" as parts %}
 {% set vector = "ints" if weight_type == "int" else "longs" %}
-    const int blocks = ({{ samples }} + LANES - 1) / LANES;
-{% if bias_sums %}
-    for (int o = (long)id * {{ outputs.count }} / {{ items }}; o < (id + 1L) * {{ outputs.count }} / {{ items }}; o++) {
-        ints sum = 0;
-        for (int block = 0; block < blocks; block++)
-            sum = dot_pairs(sum, as_pairs({{ dy.at("o", 0, 0) }}), as_pairs(all_of(1)));
-        {{ bias_sums }}[o] = total(to_longs(sum));
-    }
-{% endif %}
+{% macro locate(number) %}const int block = ({{ number }}) / {{ positions }}, position = ({{ number }}) % {{ positions }};{% endmacro %}
+    const int blocks = ({{ samples }} + LANES - 1) / LANES * {{ positions }};
     const int first_vector = id % {{ vectors.tiles }} * {{ vectors.size }};
     const int vector_count = min({{ vectors.count }} - first_vector, {{ vectors.size }});
     const int output_start = id / {{ vectors.tiles }} * {{ shares.size * outputs.size }};
@@ -20,14 +14,28 @@
     #pragma nounroll
     for (int part = 0; part < {{ span.parts }}; part++) {
         const int block_count = min(blocks - first_block, {{ blocks_at_once }});
+{% if bias_sums %}
+        // The work-items that have the same outputs share out their biases.
+        const int biases = (output_end - output_start + {{ vectors.tiles - 1 }}) / {{ vectors.tiles }};
+        const int first_bias = output_start + id % {{ vectors.tiles }} * biases;
+        for (int o = first_bias; !part && o < min(first_bias + biases, output_end); o++) {
+            ints sum = 0;
+            for (int b = 0; b < block_count; b++) {
+                {{ locate("first_block + b") }}
+                sum = dot_pairs(sum, as_pairs({{ dy.at("o", 0, "position") }}), as_pairs(all_of(1)));
+            }
+            {{ bias_sums }}[o] = total(to_longs(sum)) + (first_block ? {{ bias_sums }}[o] : 0);
+        }
+{% endif %}
         ints transposed[{{ vectors.size }}][{{ blocks_at_once }}][{{ pairs }}][2];
         for (int b = 0; b < block_count; b++)
             for (int h = 0; h < 2 * vector_count; h++) {
-                const int block = first_block + b, first_input = first_vector * LANES + h * HALF;
+                {{ locate("first_block + b") }}
+                const int first_input = first_vector * LANES + h * HALF;
                 ints square[HALF], shuffled[HALF];
 {{ parts.unrolled("i", "HALF") }} {
                     // The last vector reads past the inputs, into slack; those sums are dropped.
-                    const words value = {{ x.at("first_input + i", 0, 0) }};
+                    const words value = {{ x.at("first_input + i", 0, "position") }};
                     square[i] = as_pairs({{ "byte_of(value, part)" if span.parts > 1 else "value" }});
                 }
 {{ parts.transpose("interleave_ints", lanes // 2) }}
@@ -39,12 +47,12 @@
             ints sums[{{ outputs.size }}][2];
 {{ parts.unrolled("o", outputs.size) }} sums[o][0] = sums[o][1] = 0;
             for (int b = 0; b < block_count; b++) {
-                const int block = first_block + b;
-                global const int *dy = (global const int *)&{{ dy.at("first_output", 0, 0) }};
+                {{ locate("first_block + b") }}
+                global const int *dy = (global const int *)&{{ dy.at("first_output", 0, "position") }};
                 #pragma nounroll
                 for (long pair = 0; pair < {{ pairs }}; pair++)
 {{ parts.unrolled("o", outputs.size) }} {
-                        const ints gradient = dy[o * HALF + pair];
+                        const ints gradient = dy[o * {{ dy.channel_stride }}L * HALF + pair];
                         sums[o][0] = dot_pairs(sums[o][0], transposed[v][b][pair][0], gradient);
                         sums[o][1] = dot_pairs(sums[o][1], transposed[v][b][pair][1], gradient);
                     }

@@ -8,11 +8,14 @@
 {% endfor %}
 
 {% if chained %}
-// A worker for each core runs the phases from `first` to `last`. A phase is its function, its
+// A worker for each core runs this launch's share of the phases. A phase is its function, its
 // items and its pointers. Each worker starts on its own share of the items, then helps the others.
-kernel void run_phases(ulong phase_table, ulong counter_table, int first, int last) {
-    global const ulong (*phases)[{{ row }}] = (global void *)phase_table;
-    volatile global int (*counters)[{{ workers + 2 }}][{{ spacing }}] = (global void *)counter_table;
+// `run` is the address of the phases' address, the counters' address and the count of phases.
+kernel void run_phases(ulong run, int launch, int launches) {
+    global const ulong *header = (global void *)run;
+    global const ulong (*phases)[{{ row }}] = (global void *)header[0];
+    volatile global int (*counters)[{{ workers + 2 }}][{{ spacing }}] = (global void *)header[1];
+    const int first = launch * header[2] / launches, last = (launch + 1) * header[2] / launches;
     const int worker = atomic_inc(counters[first][{{ workers + 1 }}]);
     for (int phase = first; phase < last; phase++) {
         const int function = phases[phase][0], items = phases[phase][1];

@@ -4,6 +4,7 @@
 {% block place %}{% endblock %}
 {{ parts.begin(stages) }}
     for (int step = 0; step < {{ steps }}; step++) {
+{% block step %}{% endblock %}
         words values[{{ size }}];
 {% if pool %}
         words argmax[{{ size }}];

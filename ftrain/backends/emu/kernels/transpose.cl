@@ -8,16 +8,17 @@
 {% endfor %}
     if (first_sample >= {{ samples }}) return;
     for (int {{ other }} = first_{{ other }}; {{ other }} < min(first_{{ other }} + {{ tilings[other].size }}, {{ count[other] }}); {{ other }}++)
+    for (int place = first_{{ stored }}; place < min(first_{{ stored }} + {{ tilings[stored].size }}, {{ count[stored] }}); place += LANES)
     for (int start = first_{{ loaded }}; start < min(first_{{ loaded }} + {{ tilings[loaded].size }}, {{ count[loaded] }}); start += LANES) {
         words square[LANES], shuffled[LANES];
 {{ parts.unrolled("n", "LANES") }} {
-            const int {{ loaded }} = start, {{ stored }} = first_{{ stored }} + n;
+            const int {{ loaded }} = start, {{ stored }} = place + n;
             square[n] = {{ stored }} < {{ count[stored] }} ? load_words({{ source.word() }}) : ZERO;
         }
 {{ parts.transpose("interleave_words", lanes) }}
         #pragma nounroll
         for (int n = 0; n < min({{ count[loaded] }} - start, LANES); n++) {
-            const int {{ loaded }} = start + n, {{ stored }} = first_{{ stored }};
+            const int {{ loaded }} = start + n, {{ stored }} = place;
             *(global words *)({{ target.word() }}) = square[n];
         }
     }
