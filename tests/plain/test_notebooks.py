@@ -7,7 +7,7 @@ import pytest
 import ftrain
 from tests.helpers.notebooks import NOTEBOOKS, printed, read
 
-_, WORD_WIDTH, FCNN, DESIGN_SPACE, _ = NOTEBOOKS
+WORD_WIDTH, FCNN, DESIGN_SPACE = NOTEBOOKS[1:4]
 
 
 def numbers(text):

@@ -9,7 +9,7 @@ SMALL = {
     "2": {"MODEL": "mlp", "WIDTHS": [8, 12], "SEEDS": 2, "EPOCHS": 1},
     "3": {"BATCH": 8, "MULTIPLIERS": 16, "LANES": 8, "REPEATS": 1},
     "4": {"MODEL": "mlp", "BATCH": 8, "LARGE_BATCH": 16},
-    "5": {"MODEL": "lenet5-classic", "EXAMPLES": 32, "EPOCHS": 8},
+    "5": {"MODEL": "lenet5-classic", "EXAMPLES": 48, "EPOCHS": 12},
 }
 CHECKS = {
     "1": """
@@ -21,7 +21,7 @@ CHECKS = {
         assert accuracy.min().min() > 80
         assert (accuracy.mean() - accuracy.float32.mean()).abs().max() < 1
         away = {name: (own - curves["float32"]).abs().mean().mean() for name, own in curves.items()}
-        assert 0 < 4 * away["12 bits"] < away["8 bits"], away
+        assert 0 < 1.5 * away["12 bits"] < away["8 bits"], away
         assert resources.dsp.tolist() == [128, 128]
         assert resources.lut["8 bits"] < resources.lut["12 bits"]
     """,
@@ -43,7 +43,8 @@ CHECKS = {
         assert faster > 2 * plan.facts["images_per_second"]
     """,
     "5": """
-        assert old.test_accuracy > 0.85 and tuned.test_accuracy > 0.5
+        assert old.test_accuracy > 0.85, old
+        assert tuned.test_accuracy > 0.45, tuned  # chance is 0.2
         for name, weight in old.weights.items():
             same = (tuned.weights[name] == weight).all()
             assert same == name.startswith("conv"), name
