@@ -10,6 +10,7 @@ SMALL = {
     "3": {"BATCH": 8, "MULTIPLIERS": 16, "LANES": 8, "REPEATS": 1},
     "4": {"MODEL": "mlp", "BATCH": 8, "LARGE_BATCH": 16},
     "5": {"MODEL": "lenet5-classic", "EXAMPLES": 48, "EPOCHS": 12},
+    "6": {"STEPS": 200},
 }
 CHECKS = {
     "1": """
@@ -50,6 +51,14 @@ CHECKS = {
             assert same == name.startswith("conv"), name
         modelled = plan.facts["cycles_per_step"]
         assert abs(2 * modelled / simulated.report["cycles"] - 1) < 0.02
+    """,
+    "6": """
+        assert trainer.classes == tuple("0123456789")
+        old, new = plain.loc[STEPS // 2]
+        assert old > 85 and new == 0, plain
+        old, new = plain.iloc[-1]
+        assert old < 5 and new > 75, plain
+        assert replayed.iloc[-1].min() > 55, replayed
     """,
 }
 

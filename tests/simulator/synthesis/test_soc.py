@@ -16,7 +16,7 @@ from ftrain.isa import registers
 from ftrain.isa.design import Design
 from ftrain.synthesis.soc.simulation import SimulatedBoard, faulty_network
 from ftrain.targets import load_target
-from ftrain.training.step import Trainer
+from ftrain.training.step import Stepper
 from tests.helpers.boards import OPTIONS, small_cnn
 from tests.helpers.networks import assert_same_run, random_data, train_briefly
 
@@ -144,19 +144,19 @@ def test_a_board_in_use_is_not_taken(soc, link, monkeypatch):
 
 
 def test_a_silent_board_leaves_a_checkpoint_that_resumes(soc, tmp_path, monkeypatch):
-    graph, path, step = small_cnn(), tmp_path / "run.h5", Trainer.step
+    graph, path, step = small_cnn(), tmp_path / "run.h5", Stepper.step
     data = random_data(graph, 14)
     options = {"batch_size": 11, "epochs": 2, "progress": False}
     steps = iter(range(100))
 
-    def pull_the_cable_in_the_second_epoch(self):
+    def pull_the_cable_in_the_second_epoch(self, *batch):
         if next(steps) == 3:
             soc.to_host = faulty_network(lost=1)
             patch.setattr(ethernet, "TIMEOUT_SECONDS", 0.3)
-        return step(self)
+        return step(self, *batch)
 
     with monkeypatch.context() as patch, pytest.raises(FtrainError, match="has not answered"):
-        patch.setattr(Trainer, "step", pull_the_cable_in_the_second_epoch)
+        patch.setattr(Stepper, "step", pull_the_cable_in_the_second_epoch)
         ftrain.train(graph, data, out=path, backend="board", board=soc.address, **options)
     resumed = ftrain.train(graph, data, resume=path, backend="ref", progress=False)
     assert_same_run(resumed, ftrain.train(graph, data, backend="ref", **options))
