@@ -67,8 +67,8 @@ FAULTS = {
     "norm-emu-operands": Fault(f"{_KERNELS}/parts.cl", "(dy, x),", "(x, dy),", _EMU),
     "norm-core-operands": Fault(
         "ftrain/compiler/jobs.py",
-        "planes(spec.dy), self.memory.planes(spec.x))",
-        "planes(spec.x), self.memory.planes(spec.dy))",
+        "sources = (self.read(spec.dy), self.read(spec.x))",
+        "sources = (self.read(spec.x), self.read(spec.dy))",
         _CORE,
     ),
 }
