@@ -39,7 +39,7 @@ class Core:
     def encode(self, samples: Any) -> np.ndarray:
         """The words of `s_axis_tdata` for whatever `predict` takes, a row for each sample."""
         x = read_samples([samples], Recipe(), self.model)[1]
-        return self._data.minibatch(x).words.reshape(len(x), -1)
+        return self._data.minibatch(np.asarray(x)).words.reshape(len(x), -1)
 
     def decode(self, words: np.ndarray) -> np.ndarray:
         """The network's outputs from the words of `m_axis_tdata`, a quantity in its own unit."""

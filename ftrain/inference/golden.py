@@ -72,7 +72,7 @@ class GoldenModel:
             labels = random.randint(max(outputs, 2), size=samples)
             return Minibatch(x.astype(np.int16), 1 - words.bits, loss.targets(labels, outputs))
         batch = self._split.take(random.randint(len(self._split), size=samples))
-        values = DataController(self._model, words).values(batch.x)
+        values = DataController(self._model, words).values(np.asarray(batch.x))
         return dataclasses.replace(
             Minibatch.of(values, words), targets=self._model.targets(batch.y)
         )
