@@ -59,26 +59,38 @@ def inspect(model: Any, data: Any = None, **settings: Any) -> Summary:
 
 def _summarise(graph: Graph, layer: Layer, macs: int) -> LayerSummary:
     parameters = layer.op.parameter_count(graph.shapes[layer.inputs[0]])
-    shape = graph.shapes[layer.name]
-    return LayerSummary(layer.name, _operation(layer.op), layer.inputs, shape, parameters, macs)
+    operation, shape = _operation(layer.op), graph.shapes[layer.name]
+    if layer.shares:
+        operation, parameters = f"{operation}, shares {layer.shares}", 0
+    return LayerSummary(layer.name, operation, layer.inputs, shape, parameters, macs)
 
 
 def _operation(op: ops.Op) -> str:
     if isinstance(op, ops.Activation):
         return op.kind
-    words = [re.sub(r"(?<=.)(?=[A-Z])", "-", type(op).__name__).lower()]
-    if isinstance(op, ops.Conv | ops.Pool):
+    if isinstance(op, ops.Recurrent):
+        cell = op.cell if op.cell in ("lstm", "gru") else f"rnn {op.cell}"
+        return cell + " reversed" * op.reverse
+    kind = re.sub(r"(?<=[a-z])(?=[A-Z])", "-", type(op).__name__).lower()
+    words = ["bilinear" if isinstance(op, ops.Interpolate) else kind]
+    if isinstance(op, ops.Conv | ops.ConvTranspose | ops.Pool):
         words += _window(op.window)
-    if isinstance(op, ops.Conv) and op.groups > 1:
-        words.append(f"groups {op.groups}")
+    if isinstance(op, ops.Conv):
+        words += _setting("dilation", op.dilation, 1)
+    if isinstance(op, ops.Conv | ops.ConvTranspose):
+        words += _setting("groups", (op.groups,), 1)
+    if isinstance(op, ops.Select):
+        words += [axis for axis, chosen in vars(op).items() if chosen is not None]
+    if op == ops.Concat(axis=2):
+        words.append("columns")
     return " ".join(words)
 
 
 def _window(window: Window) -> list[str]:
-    words = ["{}x{}".format(*window.kernel)]
-    for name, values, plain in (("stride", window.stride, 1), ("pad", window.padding, 0)):
-        if set(values) != {plain}:
-            words.append(
-                f"{name} {','.join(map(str, values if len(set(values)) > 1 else values[:1]))}"
-            )
-    return words
+    kernel = "{}x{}".format(*window.kernel)
+    return [kernel, *_setting("stride", window.stride, 1), *_setting("pad", window.padding, 0)]
+
+
+def _setting(name: str, values: tuple[int, ...], plain: int) -> list[str]:
+    shown = ",".join(map(str, values if len(set(values)) > 1 else values[:1]))
+    return [] if set(values) == {plain} else [f"{name} {shown}"]

@@ -146,12 +146,25 @@ def _from_module(module: Any, shape: Sample, loss: str | None) -> Model:
 
 
 def _first_that_fits(module: Any, shapes: list[Sample], loss: str | None) -> Model:
+    """Linear layers alone get a flat sample if they can take it, rather than each of its rows."""
     errors, shapes = [], list(dict.fromkeys(map(tuple, shapes)))
+    by_row: dict[int, Model] = {}  # by the rank of the input
     for shape in shapes:
         try:
-            return _from_module(module, shape, loss)
+            model = _from_module(module, shape, loss)
         except FtrainError as error:
             errors.append(error)
+            continue
+        is_flat = model.graph.shapes[model.graph.output][1:] == (1, 1) or len(shape) == 1
+        if (
+            is_flat
+            or _sizes(module, "in_channels", "input_size")
+            or not _sizes(module, "in_features")
+        ):
+            return model
+        by_row.setdefault(len(shape), model)
+    if by_row:
+        return by_row[min(by_row)]
     cause = min(errors, key=lambda error: isinstance(error, Misfit))
     if isinstance(cause, Misfit) and len(errors) > 1:
         message = f"{cause}; nor does it take {' or '.join(map(str, shapes[1:]))}"
@@ -159,11 +172,16 @@ def _first_that_fits(module: Any, shapes: list[Sample], loss: str | None) -> Mod
     raise cause
 
 
+def _sizes(module: Any, *attributes: str) -> list[Any]:
+    """The input sizes that the module's parts state."""
+    parts = (part for _, part in module.named_modules())
+    return [getattr(part, name) for part in parts for name in attributes if hasattr(part, name)]
+
+
 def _without_data(module: Any, loss: str | None) -> Model:
     """The model for the first of the usual inputs that it takes."""
-    parts = [part for _, part in module.named_modules()]
-    features = [size for part in parts if (size := getattr(part, "in_features", None))]
-    channels = [size for part in parts if (size := getattr(part, "in_channels", None))]
+    features = list(filter(None, _sizes(module, "in_features")))
+    channels = list(filter(None, _sizes(module, "in_channels", "input_size")))
     series = [shape for n in channels[:1] for shape in ((n, _USUAL_LENGTH), (_USUAL_LENGTH, n))]
     try:
         model = _first_that_fits(module, [*_USUAL_IMAGES, *zip(features[:1]), *series], loss)

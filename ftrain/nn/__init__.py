@@ -1,7 +1,7 @@
 """Networks in Python, written as in `torch.nn`. docs/models.md lists what there is."""
 
 from ftrain.nn import functional
-from ftrain.nn.functional import cat, flatten
+from ftrain.nn.functional import cat, flatten, stack
 from ftrain.nn.layers import (
     ELU,
     GELU,
@@ -15,8 +15,11 @@ from ftrain.nn.layers import (
     AvgPool2d,
     BatchNorm1d,
     BatchNorm2d,
+    ChannelShuffle,
     Conv1d,
     Conv2d,
+    ConvTranspose1d,
+    ConvTranspose2d,
     Dropout,
     Dropout1d,
     Dropout2d,
@@ -36,6 +39,8 @@ from ftrain.nn.layers import (
     MaxPool1d,
     MaxPool2d,
     Mish,
+    PixelShuffle,
+    PReLU,
     ReLU,
     ReLU6,
     Sigmoid,
@@ -43,13 +48,19 @@ from ftrain.nn.layers import (
     Softmax,
     Softplus,
     Tanh,
+    Unflatten,
+    Upsample,
 )
 from ftrain.nn.module import Module, ModuleList, Sequential
+from ftrain.nn.recurrent import GRU, LSTM, RNN
 from ftrain.nn.tensor import Tensor
 
 __all__ = [
     "ELU",
     "GELU",
+    "GRU",
+    "LSTM",
+    "RNN",
     "SELU",
     "Activation",
     "AdaptiveAvgPool1d",
@@ -60,8 +71,11 @@ __all__ = [
     "AvgPool2d",
     "BatchNorm1d",
     "BatchNorm2d",
+    "ChannelShuffle",
     "Conv1d",
     "Conv2d",
+    "ConvTranspose1d",
+    "ConvTranspose2d",
     "Dropout",
     "Dropout1d",
     "Dropout2d",
@@ -83,6 +97,8 @@ __all__ = [
     "Mish",
     "Module",
     "ModuleList",
+    "PReLU",
+    "PixelShuffle",
     "ReLU",
     "ReLU6",
     "Sequential",
@@ -92,7 +108,10 @@ __all__ = [
     "Softplus",
     "Tanh",
     "Tensor",
+    "Unflatten",
+    "Upsample",
     "cat",
     "flatten",
     "functional",
+    "stack",
 ]

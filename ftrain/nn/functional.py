@@ -3,14 +3,18 @@
 import dataclasses
 from collections.abc import Sequence
 
+import numpy as np
+
 from ftrain.errors import FtrainError
-from ftrain.ir import functions, ops
+from ftrain.ir import arrangement, functions, ops
 from ftrain.ir import padding as modes
 from ftrain.ir.window import Window
 from ftrain.nn.tensor import IMAGE, SERIES, Misfit, Tensor
 from ftrain.numbers import ceil_div
 
 Pair = int | Sequence[int]
+# PyTorch's, with NumPy's names for them.
+_PAD_MODES = {"constant": "constant", "reflect": "reflect", "replicate": "edge", "circular": "wrap"}
 
 
 def pair(value: Pair) -> tuple[int, int]:
@@ -26,17 +30,16 @@ def one_row(value: Pair, rows: int = 1) -> tuple[int, int]:
 
 def image_size(x: Tensor, rank: int = IMAGE) -> tuple[int, int]:
     """The rows and columns of a tensor that must have this rank."""
-    if x.rank != rank:
+    if x.ndim != rank:
         wanted = "2-D convolutions and pools take images"
         if rank == SERIES:
             wanted = "1-D convolutions and pools take time series"
         raise Misfit(f"{wanted}, not samples of {x.shape[1:]}")
-    x.check_channels_first()
-    return x.trace.graph.shapes[x.layer][1:]
+    return arrangement.as_shape(x.shape[1:])[1:]
 
 
 def relu(x: Tensor, inplace: bool = False) -> Tensor:
-    return x.apply(functions.RELU, "relu")
+    return x.relu()
 
 
 def relu6(x: Tensor, inplace: bool = False) -> Tensor:
@@ -84,25 +87,29 @@ def hardswish(x: Tensor, inplace: bool = False) -> Tensor:
 
 
 def tanh(x: Tensor) -> Tensor:
-    return x.apply(functions.TANH, "tanh")
+    return x.tanh()
 
 
 def sigmoid(x: Tensor) -> Tensor:
-    return x.apply(functions.SIGMOID, "sigmoid")
+    return x.sigmoid()
 
 
 def softmax(x: Tensor, dim: int = 1) -> Tensor:
     """Only as the model's last step, where it stands for the loss."""
-    if not x.flat or dim not in (1, -1):
-        raise FtrainError("softmax must be over the features of a flat tensor: dim=1")
-    return dataclasses.replace(x, is_softmax=True)
+    if x.axis(dim) not in (1, x.ndim - 1):
+        raise FtrainError("softmax must be over the classes: dim=1, or dim=-1")
+    return dataclasses.replace(x, softmax_axis=x.axis(dim))
 
 
 log_softmax = softmax
 
 
 def dropout(x: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
-    return x.through(ops.Dropout(float(p)), "dropout") if training and p else x
+    if not (training and p):
+        return x
+    trace, view = x.trace, x.values
+    view = trace.flattened(view) if x.flat else trace.computed(trace.whole(view))
+    return x.like(view.of(trace.add("dropout", ops.Dropout(float(p)), view.layer, name=trace.leaf)))
 
 
 def dropout2d(x: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
@@ -113,18 +120,70 @@ def dropout2d(x: Tensor, p: float = 0.5, training: bool = True, inplace: bool = 
 dropout1d = dropout2d
 
 
-def flatten(x: Tensor, start_dim: int = 1) -> Tensor:
-    return x.flatten(start_dim)
+def flatten(x: Tensor, start_dim: int = 1, end_dim: int = -1) -> Tensor:
+    return x.flatten(start_dim, end_dim)
 
 
 def cat(tensors: Sequence[Tensor], dim: int = 1) -> Tensor:
-    first = tensors[0]
-    for x in tensors:
-        x.check_channels_first()
-    if dim % first.rank != 1 or any(x.rank != first.rank for x in tensors):
-        raise FtrainError("cat joins images along their channels, or flat tensors: dim=1")
-    layer = first.trace.add(ops.Concat(), *(x.features() for x in tensors), kind="concat")
-    return Tensor(first.trace, layer, first.rank)
+    first, shapes = tensors[0], [x.shape for x in tensors]
+    axis = first.axis(dim)
+    if len({(len(shape), *shape[:axis], *shape[axis + 1 :]) for shape in shapes}) > 1:
+        raise FtrainError(f"tensors of {shapes} cannot be joined along dimension {dim}")
+    return first.like(first.trace.joined([x.values for x in tensors], axis))
+
+
+def stack(tensors: Sequence[Tensor], dim: int = 1) -> Tensor:
+    return cat([x.unsqueeze(dim) for x in tensors], dim)
+
+
+def pad(x: Tensor, pad: Sequence[int], mode: str = "constant", value: float | None = 0) -> Tensor:
+    """`pad` has the counts before and after, from the last dimension backwards."""
+    if mode not in _PAD_MODES:
+        raise FtrainError(f"a padding's mode is one of {', '.join(_PAD_MODES)}, not {mode!r}")
+    if len(pad) % 2 or len(pad) > 2 * x.ndim:
+        raise Misfit(f"{pad} is no padding of a tensor of {x.shape}")
+    pads = np.zeros((2, x.ndim), int)
+    pads[:, : len(pad) // 2] = np.reshape(pad, (-1, 2)).T
+    return x.like(x.trace.padded(x.values, pads[:, ::-1], _PAD_MODES[mode], float(value or 0)))
+
+
+def channel_shuffle(x: Tensor, groups: int) -> Tensor:
+    return x.unflatten(1, (groups, -1)).transpose(1, 2).flatten(1, 2)
+
+
+def pixel_shuffle(x: Tensor, upscale_factor: int) -> Tensor:
+    image_size(x)
+    blocks = x.unflatten(1, (-1, upscale_factor, upscale_factor))
+    return blocks.permute(0, 1, 4, 2, 5, 3).flatten(4).flatten(2, 3)
+
+
+def interpolate(
+    x: Tensor,
+    size: Pair | None = None,
+    scale_factor: float | Sequence[float] | None = None,
+    mode: str = "nearest",
+    align_corners: bool | None = None,
+) -> Tensor:
+    """Nearest; linear, for a series; or bilinear, for an image."""
+    if mode not in ("nearest", "linear", "bilinear"):
+        raise FtrainError(f"interpolation is nearest, linear or bilinear, not {mode!r}")
+    if (size is None) == (scale_factor is None):
+        raise FtrainError("interpolation takes either a size or a scale_factor")
+    given = np.array(scale_factor if size is None else size)
+    is_series = mode == "linear" or (mode == "nearest" and x.ndim == SERIES)
+    old = image_size(x, SERIES if is_series else IMAGE)
+    if given.size not in (1, x.ndim - 2) or given.min() <= 0:
+        raise FtrainError(f"a tensor of {x.shape} cannot be resized by {given.tolist()}")
+    *_, down, across = (1, *np.broadcast_to(given, x.ndim - 2).tolist())
+    scales = (float(down), float(across)) if size is None else None
+    new = pair((old[0] * down, old[1] * across) if scales else (down, across))
+    if mode != "nearest":
+        return x.through(ops.Interpolate(new, bool(align_corners), scales), "upsample")
+    for axis in range(2 - x.ndim, 0):
+        x = x.take(
+            axis, arrangement.nearest(old[axis], new[axis], scales[axis] if scales else None)
+        )
+    return x
 
 
 def max_pool2d(

@@ -6,12 +6,18 @@ from typing import Any
 
 from ftrain.datasets.layout import DeclaredInput, Layout
 from ftrain.errors import FtrainError
-from ftrain.ir import input_scaling
+from ftrain.ir import input_scaling, ops
+from ftrain.ir.arrangement import as_shape, in_order
 from ftrain.ir.graph import INPUT, Graph
+from ftrain.ir.views import View
 from ftrain.models.model import Model
-from ftrain.nn.tensor import ChannelsLast, Tensor, Trace
+from ftrain.nn.tensor import Tensor, Trace
 
 Sample = tuple[int, ...]  # the shape of one: features, a time series or an image
+
+# The layers that a series needs more of when it is read the wrong way round.
+_TURNS = (ops.Transpose, ops.ChannelMean)
+_MOVES = (ops.Concat, ops.Flatten, ops.Reshape, ops.Select, ops.Transpose)
 
 UNTRACKED_STATISTICS = (
     "batch norm needs track_running_stats=True; without stored statistics, "
@@ -123,35 +129,42 @@ def sample_shape(given: int | Iterable[int]) -> Sample:
 
 
 def to_model(module: Module, name: str, sample: Sample, loss: str | None = None) -> Model:
-    """Trace `forward`. A time series has its channels first, unless `forward` transposes it."""
-    try:
-        return _traced(module, name, Layout(sample), loss)
-    except ChannelsLast:
-        return _traced(module, name, Layout(sample, channels_last=True), loss)
+    """Trace `forward`. A time series has its channels where its layers need them."""
+    models = [_traced(module, name, Layout(sample), loss)]
+    if len(sample) == 2 and _turns(models[0]):
+        models.append(_traced(module, name, Layout(sample, channels_last=True), loss))
+    return min(models, key=_turns)
+
+
+def _turns(model: Model) -> int:
+    """How many layers move values between the channels and the positions."""
+    layers = model.graph.layers
+    moved = (each.op for each in layers if each.inputs == (INPUT,) or type(each.op) in _TURNS)
+    return sum(isinstance(op, (*_TURNS, ops.Reshape)) for op in moved)
 
 
 def _traced(module: Module, name: str, layout: Layout, loss: str | None) -> Model:
     """A last softmax or sigmoid chooses the loss, and is left to it."""
-    channels, *size = layout.shape[:: -1 if layout.channels_last else 1]
-    *_, rows, columns = (1, 1, *size)
+    step = -1 if layout.channels_last else 1
     paths = {id(part): path for path, part in module.named_modules()}
-    trace = Trace(Graph((channels, rows, columns)), paths)
-    output = module(Tensor(trace, INPUT, 1 + len(layout.shape), layout.channels_last))
+    trace = Trace(Graph(as_shape(layout.shape[::step])), paths)
+    order = in_order(layout.shape[::step])
+    output = module(Tensor(trace, View(INPUT, (order.T if layout.channels_last else order)[None])))
     if not isinstance(output, Tensor):
         raise FtrainError(f"{name}: `forward` must return one tensor, not {type(output).__name__}")
-    output.check_channels_first()
-    function, own, is_open = output.function, "softmax", False
-    if output.is_softmax:
-        output = dataclasses.replace(output, is_softmax=False)
-    elif isinstance(function, tuple) and function[0] == "Sigmoid" and loss != "squared":
-        output, own = dataclasses.replace(output, function=function[1]), "sigmoid"
+    view, own, is_open = dataclasses.replace(output, softmax_axis=None).values, "softmax", False
+    if output.softmax_axis is not None:
+        view = view if output.flat else trace.channels_first(view, output.softmax_axis)
+    elif isinstance(view.function, tuple) and view.function[0] == "Sigmoid" and loss != "squared":
+        view, own = dataclasses.replace(view, function=view.function[1]), "sigmoid"
     else:
-        own, is_open = "sigmoid" if output.flatten().shape[1] == 1 else own, loss is None
-    pruned = trace.graph.pruned(output.computed())
+        own, is_open = "sigmoid" if view.order.size == 1 else own, loss is None
+    view, channels_last = trace.as_output(view)
+    pruned = trace.graph.pruned(view.layer)
     notes = tuple(
         f"{layer.name} is left out, as the output does not depend on it."
         for layer in trace.graph.layers
-        if layer.name not in pruned.shapes
+        if layer.name not in pruned.shapes and not isinstance(layer.op, _MOVES)
     )
     graph, weights = input_scaling.gathered(pruned.with_layers(pruned.layers, loss or own), {})
     return Model(
@@ -160,6 +173,7 @@ def _traced(module: Module, name: str, layout: Layout, loss: str | None) -> Mode
         weights,
         notes=notes,
         declared_input=DeclaredInput(layout),
-        declared_output=output.shape[1:],
+        declared_output=view.order.shape[1:],
+        output_channels_last=channels_last,
         loss_is_open=is_open,
     )

@@ -3,14 +3,19 @@
 import dataclasses
 import math
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from ftrain.errors import FtrainError
 from ftrain.ir import functions, ops
+from ftrain.ir.arrangement import in_order
 from ftrain.ir.functions import Expression, X
 from ftrain.ir.graph import Graph
-from ftrain.ir.window import Window
+from ftrain.ir.views import MIXES_SAMPLES, View, ViewBuilder
+from ftrain.numbers import ceil_div
 
 BATCH = -1
 FLAT, SERIES, IMAGE = 2, 3, 4  # the ranks of tensors
@@ -20,31 +25,32 @@ class Misfit(FtrainError):
     """The input has another size than the module expects."""
 
 
-class ChannelsLast(FtrainError):
-    """A layer got a time series by step and channel."""
-
-
-class Trace:
+class Trace(ViewBuilder):
     """The graph so far, and the modules that are running."""
 
     def __init__(self, graph: Graph, paths: dict[int, str]) -> None:
-        self.graph = graph
+        super().__init__(graph)
         self.paths = paths  # of each module, by its id
         self._reserved = set(paths.values())
         self.scopes: list[str] = [""]  # the paths of the modules with parts
         self.leaf = ""  # the path of the module without parts that is running, if any
-        self.weighted: set[object] = set()  # the modules with weights that have run
-        self.tables: dict[tuple[str, Expression], str] = {}
+        self.owners: dict[object, str] = {}  # the first layer of each module that has weights
         self._counts: Counter[str] = Counter()
 
-    def add(self, op: ops.Op, *inputs: str, kind: str, name: str = "") -> str:
+    def add(self, kind: str, op: ops.Op, *inputs: str, name: str = "", shares: str = "") -> str:
         """A layer called `name`, or where that is empty or taken, numbered in its module."""
         stem = f"{self.scopes[-1]}.{kind}".lstrip(".") if not name else f"{name}_"
         numbered = False
         while not name or name in self.graph.shapes or (numbered and name in self._reserved):
             self._counts[stem] += 1
             name, numbered = f"{stem}{self._counts[stem]}", True
-        return self.graph.add(name, op, *inputs)
+        return self.graph.add(name, op, *inputs, shares=shares)
+
+    def add_weighted(self, key: object, kind: str, op: ops.Op, x: str, name: str) -> str:
+        """Layers with one `key`, as those of a module that is called twice, share their weights."""
+        layer = self.add(kind, op, x, name=name, shares=self.owners.get(key, ""))
+        self.owners.setdefault(key, layer)
+        return layer
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,134 +58,209 @@ class Tensor:
     """A batch of a layer's outputs. It has a shape, but no values."""
 
     trace: Trace
-    layer: str
-    rank: int = IMAGE  # a series is a layer of one row
-    channels_last: bool = False  # a series that is seen by step and channel
-    function: Expression = X  # still to be applied; functions in a row share one table
-    kind: str = "table"
-    name: str = ""  # for the layer that applies the function
-    is_softmax: bool = False
+    _view: View
+    softmax_axis: int | None = None
+    refusal: str = ""  # why it cannot be computed with
 
     @property
-    def flat(self) -> bool:
-        return self.rank == FLAT
+    def values(self) -> View:
+        if self.softmax_axis is not None:
+            raise FtrainError("softmax can only be the model's last step, as part of the loss")
+        if self.refusal:
+            raise FtrainError(self.refusal)
+        return self._view
 
     @property
     def shape(self) -> tuple[int, ...]:
         """The batch size is -1."""
-        sample = self.trace.graph.shapes[self.layer]
-        if self.rank == SERIES:
-            return (BATCH, *sample[:: -2 if self.channels_last else 2])
-        return (BATCH, math.prod(sample)) if self.flat else (BATCH, *sample)
+        sizes = enumerate(self._view.order.shape)
+        return tuple(BATCH if axis == self._view.batch else size for axis, size in sizes)
+
+    @property
+    def ndim(self) -> int:
+        return self._view.order.ndim
+
+    @property
+    def flat(self) -> bool:
+        return self.ndim == FLAT
 
     def size(self, dim: int | None = None) -> Any:
         return self.shape if dim is None else self.shape[dim]
 
-    def computed(self) -> str:
-        """The layer that holds these values."""
-        if self.is_softmax:
-            raise FtrainError("softmax can only be the model's last step, as part of the loss")
-        if self.function == X:
-            return self.layer
-        key, tables = (self.layer, self.function), self.trace.tables
-        if key not in tables:
-            is_relu = self.function == functions.RELU
-            op = ops.Relu() if is_relu else ops.Activation(self.function, self.kind)
-            tables[key] = self.trace.add(op, self.layer, kind=self.kind, name=self.name)
-        return tables[key]
+    def dim(self) -> int:
+        return self.ndim
 
-    def features(self) -> str:
-        """The layer that holds these values, with a channel for each if the tensor is flat."""
-        if self.flat and self.trace.graph.shapes[self.layer][1:] != (1, 1):
-            return self.trace.add(ops.Flatten(), self.computed(), kind="flatten")
-        return self.computed()
+    def like(self, view: View) -> "Tensor":
+        return Tensor(self.trace, view)
 
-    def check_channels_first(self) -> None:
-        if self.channels_last:
-            raise ChannelsLast(
-                "a time series must be (batch, channels, steps) here; use transpose(1, 2)"
-            )
+    def axis(self, dim: int) -> int:
+        """The axis, counted from the front. It must not be the batch's."""
+        if not -self.ndim <= dim < self.ndim:
+            raise Misfit(f"a tensor of {self.shape} has no dimension {dim}")
+        if dim % self.ndim == self._view.batch:
+            raise FtrainError(f"dimension {dim} of {self.shape} is the batch: {MIXES_SAMPLES}")
+        return dim % self.ndim
+
+    def channels_first(self) -> str:
+        """A layer that holds these values in their order, with dimension 1 as its channels."""
+        return self.trace.channels_first(self.values, self.axis(1)).layer
+
+    def of(self, layer: str) -> "Tensor":
+        """A layer's output, with as many dimensions as this tensor."""
+        channels, *size = self.trace.graph.shapes[layer]
+        if self.values.batch or self.ndim > IMAGE:
+            raise Misfit(f"a layer takes the batch and up to 3 more dimensions, not {self.shape}")
+        return self.like(View(layer, in_order((1, channels, *size[IMAGE - self.ndim :]))))
 
     def through(self, op: ops.Op, kind: str) -> "Tensor":
-        """The output of a new layer."""
-        if not isinstance(op, ops.Dropout) or op.by_channel:
-            self.check_channels_first()
-        source = self.computed() if isinstance(op, ops.Dense) else self.features()
-        layer = self.trace.add(op, source, kind=kind, name=self.trace.leaf)
-        return Tensor(self.trace, layer, self.rank, self.channels_last)
+        """The output of a new layer without weights."""
+        return self.of(self.trace.add(kind, op, self.channels_first(), name=self.trace.leaf))
 
     def apply(self, function: Expression, kind: str = "table") -> "Tensor":
-        """Any function of one value; see `ftrain.functions`."""
-        if self.is_softmax:
-            self.computed()
-        composed = functions.limited(functions.compose(function, self.function))
-        kind = kind if self.function == X else "table"
-        name = self.trace.leaf or self.name
-        return dataclasses.replace(self, function=composed, kind=kind, name=name)
+        """Any function of one value; see `ftrain.ir.functions`."""
+        view = self.trace.applied(self.values, function, kind)
+        return self.like(dataclasses.replace(view, name=self.trace.leaf or view.name))
 
-    def flatten(self, start_dim: int = 1) -> "Tensor":
-        if start_dim != 1:
-            raise FtrainError(f"flatten starts at dimension 1, not {start_dim}")
-        self.check_channels_first()
-        return dataclasses.replace(self, rank=FLAT)
+    def relu(self) -> "Tensor":
+        return self.apply(functions.RELU, "relu")
 
-    def transpose(self, first: int, second: int) -> "Tensor":
-        if self.rank != SERIES or {first % SERIES, second % SERIES} != {1, 2}:
-            raise Misfit(f"only a time series' steps and channels can be swapped, not {self.shape}")
-        return dataclasses.replace(self, channels_last=not self.channels_last)
+    def sigmoid(self) -> "Tensor":
+        return self.apply(functions.SIGMOID, "sigmoid")
 
-    def permute(self, *axes: Any) -> "Tensor":
-        batch, *others = axes[0] if len(axes) == 1 else axes
-        if (batch, *others) == tuple(range(self.rank)):
-            return self
-        if batch or len(others) != 2:
-            raise Misfit(f"only a time series' steps and channels can be swapped, not {self.shape}")
-        return self.transpose(*others)
+    def tanh(self) -> "Tensor":
+        return self.apply(functions.TANH, "tanh")
 
-    def squeeze(self, dim: int) -> "Tensor":
-        if self.shape[dim] != 1:
-            return self
-        if self.rank != SERIES or dim % SERIES != 2 - self.channels_last:
-            raise Misfit(f"only a time series of one step can be squeezed, not {self.shape}")
-        return dataclasses.replace(self, rank=FLAT, channels_last=False)
+    def contiguous(self) -> "Tensor":
+        return self
 
     def view(self, *shape: Any) -> "Tensor":
-        shape = shape[0] if len(shape) == 1 and not isinstance(shape[0], int) else shape
-        if tuple(shape) == self.shape:
-            return self
-        if tuple(shape) not in ((BATCH, -1), self.flatten().shape):
-            raise FtrainError(f"a tensor of {self.shape} can be flattened, but not seen as {shape}")
-        return self.flatten()
+        sizes, view = _sizes(shape), self.values
+        before = math.prod(view.order.shape[: view.batch])
+        for batch, size in enumerate(sizes):
+            if size == BATCH and math.prod(sizes[:batch]) == before:
+                try:
+                    order = view.order.reshape(*sizes[:batch], 1, *sizes[batch + 1 :])
+                except ValueError:
+                    break
+                return self.like(dataclasses.replace(view, order=order, batch=batch))
+        raise Misfit(f"a tensor of {self.shape} cannot be seen as {sizes}")
 
     reshape = view
 
-    def mean(self, dim: int | tuple[int, ...], keepdim: bool = False) -> "Tensor":
-        """Over an image's rows and columns, or over a time series' steps."""
-        axes = {axis % self.rank for axis in ((dim,) if isinstance(dim, int) else dim)}
-        if self.rank == SERIES and axes == {1}:
-            pooled = self.transpose(1, 2).mean(2, keepdim)
-            return pooled.transpose(1, 2) if keepdim else pooled
-        if self.flat or axes != set(range(2, self.rank)):
-            raise Misfit("a mean must be over the rows and columns, dim=(2, 3), or over time")
-        pooled = self.through(ops.AvgPool(Window(self.trace.graph.shapes[self.layer][1:])), "pool")
-        return pooled if keepdim else pooled.flatten()
+    def flatten(self, start_dim: int = 1, end_dim: int = -1) -> "Tensor":
+        axes = [self.axis(dim) for dim in range(start_dim % self.ndim, end_dim % self.ndim + 1)]
+        merged = math.prod(self.shape[axis] for axis in axes)
+        return self.view(*self.shape[: axes[0]], merged, *self.shape[axes[-1] + 1 :])
+
+    def unflatten(self, dim: int, sizes: Sequence[int]) -> "Tensor":
+        axis = self.axis(dim)
+        return self.view(*self.shape[:axis], *sizes, *self.shape[axis + 1 :])
+
+    def squeeze(self, dim: int | None = None) -> "Tensor":
+        axes = range(self.ndim) if dim is None else [dim % self.ndim]
+        return self.view([n for axis, n in enumerate(self.shape) if n != 1 or axis not in axes])
+
+    def unsqueeze(self, dim: int) -> "Tensor":
+        axis = dim % (self.ndim + 1)
+        return self.view(*self.shape[:axis], 1, *self.shape[axis:])
+
+    def permute(self, *dims: Any) -> "Tensor":
+        axes = _sizes(dims)
+        if sorted(axis + self.ndim * (axis < 0) for axis in axes) != list(range(self.ndim)):
+            raise Misfit(f"{axes} is no order of the dimensions of {self.shape}")
+        return self.like(self.values.transposed(axes))
+
+    def transpose(self, dim0: int, dim1: int) -> "Tensor":
+        if not all(-self.ndim <= dim < self.ndim for dim in (dim0, dim1)):
+            raise Misfit(f"a tensor of {self.shape} has no dimensions {dim0} and {dim1}")
+        axes = list(range(self.ndim))
+        axes[dim0], axes[dim1] = axes[dim1], axes[dim0]
+        return self.permute(axes)
+
+    def take(self, dim: int, indices: Any) -> "Tensor":
+        """Those indices of one dimension."""
+        axis = self.axis(dim)
+        try:
+            return self.like(self.trace.taken(self.values, lambda order: order.take(indices, axis)))
+        except IndexError as error:
+            raise Misfit(f"in a tensor of {self.shape}, {error}") from None
+
+    def __getitem__(self, key: Any) -> "Tensor":
+        """Numbers, slices, `...`, None, and one list."""
+        items = list(key) if isinstance(key, tuple) else [key]
+        spare = self.ndim - sum(item is not None and item is not ... for item in items)
+        if spare < 0:
+            raise Misfit(f"a tensor of {self.shape} has too few dimensions for that index")
+        if sum(isinstance(item, list) for item in items) > 1:
+            raise FtrainError("an index may hold one list")
+        x, axis = self, 0
+        for item in items:
+            if item is None:
+                x, axis = x.unsqueeze(axis), axis + 1
+            elif item is ... or item == slice(None):
+                axis += spare if item is ... else 1
+            elif isinstance(item, slice):
+                x, axis = x.take(axis, np.arange(x.shape[x.axis(axis)])[item]), axis + 1
+            elif isinstance(item, list):
+                x, axis = x.take(axis, item), axis + 1
+            else:
+                x = x.take(axis, [item]).squeeze(axis)
+        return x
+
+    def split(self, split_size: int | Sequence[int], dim: int = 0) -> tuple["Tensor", ...]:
+        length = self.shape[self.axis(dim)]
+        if isinstance(split_size, int):
+            ends = list(range(split_size, length, split_size))
+        elif sum(split_size) == length:
+            ends = np.cumsum(split_size)[:-1].tolist()
+        else:
+            raise Misfit(f"parts of {split_size} do not make dimension {dim} of {self.shape}")
+        return tuple(self.take(dim, part) for part in np.split(np.arange(length), ends))
+
+    def chunk(self, chunks: int, dim: int = 0) -> tuple["Tensor", ...]:
+        return self.split(ceil_div(self.shape[self.axis(dim)], chunks), dim)
+
+    def flip(self, *dims: Any) -> "Tensor":
+        axes = tuple(map(self.axis, _sizes(dims)))
+        return self.like(self.trace.taken(self.values, lambda order: np.flip(order, axes)))
+
+    def expand_as(self, other: "Tensor") -> "Tensor":
+        shape = self._broadcast_shape(other)
+        return self.like(self.trace.taken(self.values, lambda order: np.broadcast_to(order, shape)))
+
+    def mean(self, dim: int | Sequence[int], keepdim: bool = False) -> "Tensor":
+        return self._reduced("mean", dim, keepdim)
+
+    def sum(self, dim: int | Sequence[int], keepdim: bool = False) -> "Tensor":
+        return self._reduced("sum", dim, keepdim)
+
+    def amax(self, dim: int | Sequence[int], keepdim: bool = False) -> "Tensor":
+        return self._reduced("max", dim, keepdim)
+
+    def _reduced(self, kind: str, dim: int | Sequence[int], keepdim: bool) -> "Tensor":
+        axes = [self.axis(each) for each in _sizes([dim])]
+        return self.like(self.trace.reduced(self.values, kind, axes, keepdim, self.trace.leaf))
+
+    def _broadcast_shape(self, other: "Tensor") -> tuple[int, ...]:
+        pairs = list(zip(self.shape, other.shape, strict=False))
+        if self.ndim != other.ndim or any(a != b and a * b != max(a, b) for a, b in pairs):
+            raise FtrainError(f"tensors of {self.shape} and {other.shape} do not match")
+        return tuple(max(*pair, 1) for pair in pairs)
 
     def _combine(self, primitive: str, other: "Tensor | float", swap: bool = False) -> "Tensor":
-        if isinstance(other, Tensor) and (
-            other.shape != self.shape or other.channels_last != self.channels_last
-        ):
-            raise FtrainError(f"tensors of {self.shape} and {other.shape} do not match")
         if not isinstance(other, Tensor):
             operands = (float(other), X) if swap else (X, float(other))
             return self.apply((primitive, *operands))
-        if other.layer == self.layer and not (self.is_softmax or other.is_softmax):
-            function = functions.limited((primitive, self.function, other.function))
-            return dataclasses.replace(self, function=function, kind="table")
-        if primitive not in ("Add", "Sub"):
-            raise FtrainError("two different tensors can only be added, subtracted or concatenated")
-        parts = self.features(), (-other if primitive == "Sub" else other).features()
-        layer = self.trace.add(ops.Add(), *parts, kind="add")
-        return Tensor(self.trace, layer, self.rank, self.channels_last)
+        self._broadcast_shape(other)
+        if same := self.trace.same_values([self.values, other.values]):
+            function = functions.limited((primitive, same[0].function, same[1].function))
+            return self.like(dataclasses.replace(same[0], function=function, kind="table"))
+        if primitive not in ("Add", "Sub", "Mul"):
+            raise FtrainError("two different tensors can only be added, subtracted or multiplied")
+        op, second = ops.Mul() if primitive == "Mul" else ops.Add(), other
+        if primitive == "Sub":
+            second = -other
+        return self.like(self.trace.combined(op, self.values, second.values))
 
     def __add__(self, other: "Tensor | float") -> "Tensor":
         return self._combine("Add", other)
@@ -209,3 +290,8 @@ class Tensor:
 
     def __bool__(self) -> bool:
         raise FtrainError("`forward` runs once, to record the layers, and cannot branch on values")
+
+
+def _sizes(given: Sequence[Any]) -> tuple[int, ...]:
+    """Arguments that are numbers, or one sequence of them."""
+    return tuple(map(int, given[0] if len(given) == 1 and np.ndim(given[0]) else given))

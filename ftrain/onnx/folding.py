@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
@@ -19,6 +19,14 @@ _MASK = ["Div", "Cast", "Less", "RandomUniformLike"]  # from the product back
 
 # The place of a constant in the user's graph: a node's position, and which of its inputs.
 Slot = tuple[int, int]
+RESHAPES = ("Reshape", "Flatten", "Squeeze", "Unsqueeze")
+
+
+class Source(NamedTuple):
+    """The tensor of the user's graph that an input only rearranges."""
+
+    name: str
+    transposed: bool
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +42,7 @@ class Node:
     data_input: int  # the first that is no constant
     hint: hints.Hint
     given_inputs: tuple[str, ...]  # in the user's graph, where equal weights still have own names
+    sources: tuple[Source, ...]
 
     def slot(self, index: int) -> Slot:
         if self.position is None:
@@ -66,7 +75,7 @@ def fold(proto: onnx.ModelProto) -> Folded:
     def within_budget(node: ir.Node) -> bool:
         nonlocal budget
         shape = _static_shape(node.outputs[0])
-        if node.op_type == "Dropout":
+        if node.op_type == "Dropout" or _weights_zeros(node):
             return False
         if shape is None:
             return node.op_type not in ("ConstantOfShape", "Expand", "Range", "Tile", "Pad")
@@ -83,7 +92,8 @@ def fold(proto: onnx.ModelProto) -> Folded:
     tensors = {name: ir.convenience.get_const_tensor(value) for name, value in values.items()}
     constants = {name: tensor.numpy() for name, tensor in tensors.items() if tensor is not None}
     shapes = {n: s for n, value in values.items() if (s := _static_shape(value)) is not None}
-    nodes = [_node(node, proto) for node in graph if node.op_type != "Constant"]
+    producers = {name: node for node in proto.graph.node for name in node.output}
+    nodes = [_node(node, proto, producers) for node in graph if node.op_type != "Constant"]
     return Folded(
         _constant_factors_last(_masks_as_dropout(nodes, constants, shapes), constants),
         constants,
@@ -92,6 +102,14 @@ def fold(proto: onnx.ModelProto) -> Folded:
         graph.outputs[0].name or "",
         {name for name, value in values.items() if value.dtype and value.dtype.is_integer()},
     )
+
+
+def _weights_zeros(node: ir.Node) -> bool:
+    """Whether it is a layer on a cell's first state. Its bias is trained, so it is no constant."""
+    if node.op_type not in ("Gemm", "MatMul", "Conv") or not node.inputs[0]:
+        return False
+    state = ir.convenience.get_const_tensor(node.inputs[0])
+    return state is not None and not state.numpy().any()
 
 
 def _keep_dropout(model: ir.Model) -> None:
@@ -180,9 +198,21 @@ def _static_shape(value: ir.Value) -> tuple[int, ...] | None:
     return value.shape.numpy() if value.shape is not None and value.shape.is_static() else None
 
 
-def _node(node: ir.Node, proto: onnx.ModelProto) -> Node:
+def _source(name: str, producers: dict[str, onnx.NodeProto]) -> Source:
+    """Exporters give equal weights one tensor and an Identity each, so that is not followed."""
+    transposed = False
+    for _ in producers:
+        node = producers.get(name)
+        if not node or node.op_type not in ("Transpose", "Cast", "Gather", *RESHAPES):
+            break
+        name, transposed = node.input[0], transposed != (node.op_type == "Transpose")
+    return Source(name, transposed)
+
+
+def _node(node: ir.Node, proto: onnx.ModelProto, producers: dict[str, onnx.NodeProto]) -> Node:
     position = node.meta.get(_POSITION)
     inputs = tuple((value.name or "") if value else "" for value in node.inputs)
+    given = inputs if position is None else tuple(proto.graph.node[position].input)
     return Node(
         node.op_type if node.domain in STANDARD_DOMAINS else f"{node.domain}.{node.op_type}",
         node.name or "",
@@ -192,5 +222,6 @@ def _node(node: ir.Node, proto: onnx.ModelProto) -> Node:
         {name: attribute.value for name, attribute in node.attributes.items()},
         next((i for i, value in enumerate(node.inputs) if value and value.const_value is None), 0),
         hints.read(node.metadata_props),
-        inputs if position is None else tuple(proto.graph.node[position].input),
+        given,
+        tuple(_source(name, producers) for name in given),
     )

@@ -19,9 +19,10 @@ from ftrain.errors import FtrainError
 from ftrain.models.model import Model
 from ftrain.nn.module import UNTRACKED_STATISTICS
 from ftrain.nn.tensor import Misfit
-from ftrain.onnx import hints, importer, reading
-from ftrain.onnx.layouts import RESHAPES
+from ftrain.onnx import gates, hints, importer, reading, torch_recurrent
+from ftrain.onnx.folding import RESHAPES
 
+_BATCH = 2
 # Each kind of dropout, and whether it drops whole channels.
 _DROPOUTS = {
     **dict.fromkeys((F.dropout, torch.dropout), False),
@@ -81,7 +82,18 @@ class _Tracing(torch.overrides.TorchFunctionMode):
             if given["training"] and not self.exporting:
                 self.momenta[id(given["running_mean"])] = given["momentum"]
             return func(**{**given, "training": False})
+        if func in torch_recurrent.CELLS:
+            return self._recurrent(func, torch_recurrent.Call(*args))
         return func(*args, **kwargs)
+
+    def _recurrent(self, func: Any, call: torch_recurrent.Call) -> Any:
+        if not self.exporting:
+            call.check(_BATCH)
+            return func(*call._replace(dropout=0.0))
+        p = call.dropout if call.training or self.all_dropouts else 0
+        return torch_recurrent.exported(
+            torch_recurrent.CELLS[func], call, lambda x: _dropout_node(x, p, False) if p else x
+        )
 
 
 def _dropout_node(x: torch.Tensor, p: float, by_channel: bool) -> torch.Tensor:
@@ -95,7 +107,7 @@ def _dropout_node(x: torch.Tensor, p: float, by_channel: bool) -> torch.Tensor:
 
 
 def _export(module: Any, sample: tuple[int, ...]) -> tuple[ir.Model, list[str]]:
-    example = torch.randn(2, *sample, generator=torch.Generator().manual_seed(0))
+    example = torch.randn(_BATCH, *sample, generator=torch.Generator().manual_seed(0))
     tracing = _Tracing()
     notes = _prepare(module, example, tracing)
     tracing.exporting = True
@@ -144,6 +156,8 @@ def _prepare(module: Any, example: torch.Tensor, tracing: _Tracing) -> list[str]
         for part, training in modes.items():
             if isinstance(part, _DropoutNd) and not training:
                 part.p = 0
+            elif isinstance(part, torch.nn.RNNBase) and not training:
+                part.dropout = 0
         notes.append("Of what the module does in train() alone, only dropout and batch norm run.")
     return notes
 
@@ -181,6 +195,7 @@ def _add_hints(model: ir.Model, module: Any, momenta: dict[int, float | None]) -
     _remove_added_biases(model)
     trained: dict[ir.Node, dict[int, str]] = {node: {} for node in model.graph}
     names: dict[ir.Node, dict[int, str]] = {node: {} for node in model.graph}
+    frozen: dict[ir.Node, list[str]] = {node: [] for node in model.graph}
     for key, value in model.graph.initializers.items():
         if key not in tensors:
             continue
@@ -188,14 +203,15 @@ def _add_hints(model: ir.Model, module: Any, momenta: dict[int, float | None]) -
         for node, index in readers:
             names[node][index] = name
         if tensors[key].requires_grad or id(tensors[key]) in momenta:
-            if len(readers) > 1:
-                raise hints.untrainable(
-                    name, "it is used twice: layers cannot share weights, or compute them"
-                )
             for node, index in readers:
                 trained[node][index] = name
+        elif (recurrent := torch_recurrent.PARAMETER.fullmatch(name)) and "bias" in recurrent[2]:
+            for node, _ in readers:
+                frozen[node].append(recurrent[2])
     for node in model.graph:
-        hint = dataclasses.replace(hints.read(node.metadata_props), trained=trained[node])
+        hint = dataclasses.replace(
+            hints.read(node.metadata_props), trained=trained[node], frozen=tuple(frozen[node])
+        )
         if names[node]:
             hint = dataclasses.replace(hint, name=_layer_name(names[node][min(names[node])]))
         if node.op_type == "BatchNormalization":
@@ -216,7 +232,11 @@ def _add_hints(model: ir.Model, module: Any, momenta: dict[int, float | None]) -
 def _remove_added_biases(model: ir.Model) -> None:
     """The exporter gives zeros to a convolution that has no bias."""
     for node in model.graph:
-        if node.op_type == "Conv" and len(node.inputs) == 3 and _is_filled_in(node.inputs[2]):
+        if (
+            node.op_type.startswith("Conv")
+            and len(node.inputs) == 3
+            and _is_filled_in(node.inputs[2])
+        ):
             node.resize_inputs(2)
     ir.passes.common.RemoveUnusedNodesPass()(model)
 
@@ -239,7 +259,11 @@ def _readers(value: ir.Value, transposed: bool = False) -> list[tuple[ir.Node, i
             "Cast",
             *(() if transposed else RESHAPES),
         )
-        if moves and not index:
+        if node.op_type in ("Gather", "Concat") and not transposed:  # a recurrent layer's gates
+            later = _readers(node.outputs[0])
+            is_gates = all(reader.op_type in gates.RECURRENT and at < 4 for reader, at in later)
+            readers += later if is_gates else [(node, index)]
+        elif moves and not index:
             readers += _readers(node.outputs[0], transposed or is_transpose)
         elif node.op_type != "Shape" and (node.op_type, index) != ("CastLike", 1):
             readers.append((node, index))
@@ -249,4 +273,8 @@ def _readers(value: ir.Value, transposed: bool = False) -> list[tuple[ir.Node, i
 def _layer_name(parameter: str) -> str:
     layer, _, role = parameter.rpartition(".")
     name = layer if role in ("weight", "bias", "running_mean") else parameter
+    if recurrent := torch_recurrent.PARAMETER.fullmatch(parameter):
+        name = recurrent[1] + recurrent[3]
+    elif role in ("weight_ih", "weight_hh"):  # of a cell that the module steps itself
+        name = f"{layer}.{role.removeprefix('weight_')}".lstrip(".")
     return name.replace("/", "_").replace(":", "_")

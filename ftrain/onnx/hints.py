@@ -24,6 +24,11 @@ class Hint:
     affine: bool = True
     momentum: float | None = None  # PyTorch's
     by_channel: bool = False
+    frozen: tuple[str, ...] = ()  # of a recurrent layer's two biases, which are one input
+
+    @property
+    def is_from_module(self) -> bool:
+        return self.trained is not None
 
     def may_train(self, index: int) -> bool:
         return self.trained is None or index in self.trained
@@ -38,7 +43,7 @@ def read(metadata: Mapping[str, str]) -> Hint:
     stored = json.loads(metadata[KEY])
     if trained := stored["trained"]:
         stored["trained"] = {int(index): name for index, name in trained.items()}
-    return strict_json.parse(Hint, stored)
+    return strict_json.parse(Hint, stored | {"frozen": tuple(stored.get("frozen", ()))})
 
 
 def unused_tensors(proto: onnx.ModelProto) -> set[str]:

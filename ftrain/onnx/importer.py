@@ -1,6 +1,6 @@
 """From an ONNX model to a `Model`."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,37 +12,49 @@ from ftrain.errors import FtrainError
 from ftrain.ir import input_scaling, ops
 from ftrain.ir.functions import SIGMOID
 from ftrain.ir.graph import INPUT, Graph
+from ftrain.ir.views import MIXES_SAMPLES, View
 from ftrain.models.model import Model, TargetScale
 from ftrain.onnx import (
     foreign_operators,
+    gates,
     hints,
+    indexing,
     layers,
     layouts,
     metadata,
     pointwise,
     reading,
+    recurrent,
     scaling,
     writer,
 )
 from ftrain.onnx.builder import Binding, Builder, Weights
-from ftrain.onnx.folding import Folded, Node, fold
-from ftrain.onnx.views import Unsupported, View, is_in_order
+from ftrain.onnx.errors import Unsupported
+from ftrain.onnx.folding import RESHAPES, Folded, Node, fold
 
-_HANDLERS: dict[str, Callable[[Builder, Node], View]] = {
+_HANDLERS: dict[str, Callable[[Builder, Node], View | Sequence[View | None]]] = {
     "Conv": layers.conv,
     "Concat": layers.concat,
     "BatchNormalization": scaling.batch_norm,
     "Cast": layouts.cast,
     "Dropout": layers.dropout,
     "Identity": layouts.identity,
-    "Pad": layouts.pad,
+    "ConvTranspose": layers.conv_transpose,
+    "Pad": indexing.pad,
+    "PRelu": scaling.prelu,
+    "Slice": indexing.slice_,
+    "Split": indexing.split,
+    **dict.fromkeys(("Gather", "GatherND"), indexing.gather),
+    **dict.fromkeys(("Expand", "Tile"), indexing.repeat),
+    **dict.fromkeys(("DepthToSpace", "SpaceToDepth"), indexing.depth_and_space),
+    **dict.fromkeys(("Resize", "Upsample"), indexing.resize),
+    **dict.fromkeys(gates.RECURRENT, recurrent.recurrent),
     "Transpose": layouts.transpose,
     **dict.fromkeys(("Gemm", "MatMul"), layers.dense),
     **dict.fromkeys(("MaxPool", "AveragePool"), layers.pool),
-    **dict.fromkeys(
-        ("GlobalAveragePool", "GlobalMaxPool", "ReduceMean", "ReduceMax"), layers.global_pool
-    ),
-    **dict.fromkeys(layouts.RESHAPES, layouts.reshape),
+    **dict.fromkeys(("GlobalAveragePool", "GlobalMaxPool"), layers.reduce),
+    **dict.fromkeys(("ReduceMean", "ReduceMax", "ReduceSum"), layers.reduce),
+    **dict.fromkeys(RESHAPES, layouts.reshape),
     **dict.fromkeys(pointwise.OPERATORS, pointwise.pointwise),
 }
 KEPT_SIGMOID = "last sigmoid"  # no name from a file has a space
@@ -57,7 +69,7 @@ _NAMES_IN_NOTE = 6
 # These truncate or wrap round on whole numbers.
 _ARITHMETIC = (
     *("Add", "Sub", "Mul", "Div", "Pow", "Sum", "Neg", "Abs"),
-    *("Gemm", "MatMul", "ReduceMean"),
+    *("Gemm", "MatMul", "ReduceMean", "ReduceSum", "PRelu", "Resize"),
 )
 
 
@@ -70,6 +82,7 @@ class Imported:
     ending: list[Node]  # the last nodes, which the loss stands for
     layout: Layout  # of the input
     output_shape: tuple[int, ...]
+    output_channels_last: bool
 
 
 def load(path: Path, loss: str | None = None) -> Model:
@@ -106,6 +119,7 @@ def _foreign_model(
         notes=(*notes, *imported.notes),
         declared_input=DeclaredInput(imported.layout, in_file=True),
         declared_output=imported.output_shape,
+        output_channels_last=imported.output_channels_last,
         loss_is_open=not imported.ending,
     )
     model = metadata.read(proto, model, loss, scale)
@@ -117,23 +131,28 @@ def _foreign_model(
     return model
 
 
-def convert(proto: onnx.ModelProto) -> Imported:
-    """The same model always gives the same layers, so an export can find its way back."""
+def convert(proto: onnx.ModelProto, sharing: bool = True) -> Imported:
+    """The same model always gives the same layers, so an export can find its way back.
+
+    Without `sharing`, each layer that reads a tensor gets a copy of it.
+    """
     foreign_operators.refuse(proto)
     folded = fold(proto)
     if folded.input not in folded.shapes:
         raise FtrainError("its output does not depend on its input")
     shape, layout = layouts.input_layout(folded)
-    builder = Builder(folded, shape, reading.opset(proto))
+    builder = Builder(folded, shape, reading.opset(proto), sharing)
     builder.views[folded.input] = View(INPUT, layouts.input_order(shape, layout))
     ending = _ending(folded)
     _convert_nodes(builder, ending)
-    output = builder.computed(builder.views[folded.output])
-    if output.pads is not None or not is_in_order(output.order):
-        raise FtrainError("its output is padded or transposed; it should be a row of scores")
+    output = builder.with_zeros(builder.views[folded.output])
+    if builder.batch > 1 and (output.batch or len(output.order) > 1):
+        raise FtrainError(f"its output must have the batch first, and alone: {MIXES_SAMPLES}")
+    output, channels_last = builder.as_output(output)
     loss = LOSS_OF[ending[0].op] if ending else "softmax" if output.order.size > 1 else "sigmoid"
     graph = builder.graph.with_layers(builder.layers.values(), loss)
     graph.frozen = builder.frozen
+    graph = graph.pruned(output.layer)
     _check_all_trained(proto, builder)
     for name, size in graph.parameters.items():
         weight = builder.weights[name]
@@ -142,24 +161,28 @@ def convert(proto: onnx.ModelProto) -> Imported:
     graph, scaling_weights = input_scaling.gathered(graph, builder.weights)
     known = builder.weights | scaling_weights
     weights = {name: known[name] for name in graph.parameters}
-    notes, output_shape = tuple(_notes(builder, graph)), output.order.shape[1:]
-    return Imported(graph, weights, notes, builder.bindings, ending, layout, output_shape)
+    notes, sizes = tuple(_notes(builder, graph)), output.order.shape
+    sample = sizes[1:] if sizes[:1] == (1,) else sizes
+    return Imported(graph, weights, notes, builder.bindings, ending, layout, sample, channels_last)
 
 
 def _check_all_trained(proto: onnx.ModelProto, builder: Builder) -> None:
-    """No parameter of a module may become a constant."""
+    """No parameter of a module may become a constant, or be trained as two."""
     bound = {slot for binding in builder.bindings.values() for slot in binding.writers}
     for position, node in enumerate(proto.graph.node):
         hint = hints.read({entry.key: entry.value for entry in node.metadata_props})
         for index, name in (hint.trained or {}).items():
             if (position, index) not in bound:
                 raise hints.untrainable(name, f"it goes into a {node.op_type}")
+            if builder.sharing and len(builder.holders[name, 0]) > 1:
+                cause = f"it is used twice, and {node.op_type} cannot share it in that way"
+                raise hints.untrainable(name, cause)
 
 
 def _ending(folded: Folded) -> list[Node]:
     producers = {node.outputs[0]: node for node in folded.nodes}
     last = producers.get(folded.output)
-    while last and last.op in ("Identity", "Cast", *layouts.RESHAPES):
+    while last and last.op in ("Identity", "Cast", *RESHAPES):
         last = producers.get(last.inputs[0])
     if last and last.op == "Log":
         before = producers.get(last.inputs[0])
@@ -177,8 +200,10 @@ def _convert_nodes(builder: Builder, ending: list[Node]) -> None:
                 raise Unsupported("it computes in whole numbers; cast them to float before it")
             if node.outputs[0] not in builder.views:
                 handler = _leave_to_loss if node in ending else _HANDLERS.get(node.op, _refuse)
-                builder.views[node.outputs[0]] = handler(builder, node)
-            if any(builder.readers[name] for name in node.outputs[1:] if name):
+                made = handler(builder, node)
+                views = zip(node.outputs, [made] if isinstance(made, View) else made, strict=False)
+                builder.views.update((name, view) for name, view in views if view)
+            if any(builder.is_read(name) and name not in builder.views for name in node.outputs):
                 raise Unsupported("only its first output can be used")
         except (FtrainError, *_MALFORMED) as error:
             if isinstance(error, Unsupported) or not in_doubt:
@@ -214,8 +239,12 @@ def _leave_to_loss(builder: Builder, node: Node) -> View:
         shape = view.order.shape
         axis = node.attributes.get("axis", 1 if builder.opset < 13 else -1) % len(shape)
         covered = np.prod(shape[axis:]) if builder.opset < 13 else shape[axis]
-        if covered != view.order.size or (axis == 0 and len(shape) > 1):
-            raise FtrainError("it must cover all the outputs of one sample")
+        if axis == view.batch and len(shape) > 1:
+            raise FtrainError(MIXES_SAMPLES)
+        if covered != view.order.size:
+            if covered != shape[axis] or axis not in (1, len(shape) - 1):
+                raise FtrainError("it must cover a sample's outputs, or those at one position")
+            return builder.channels_first(view, axis)
     return view
 
 
@@ -224,11 +253,11 @@ def _notes(builder: Builder, graph: Graph) -> Iterable[str]:
     fixed = [name for name, kind in kinds.items() if kind is ops.Normalise]
     merged = [name.removesuffix(".statistics") for name in fixed if name.endswith(".statistics")]
     fixed = [name for name in fixed if not name.endswith(".statistics")]
-    shared = [name for name, uses in builder.weight_uses.items() if uses > 1]
+    shared = [name for (name, _), holders in builder.holders.items() if holders[1:]]
     for names, text in (
         (merged, "Batch norm exported as Mul and Add keeps its stored statistics"),
         (fixed, "Constant scaling of the channels is kept, and not trained"),
-        (shared, "Layers that share a tensor each train their own copy"),
+        (shared, "Layers that cannot share a tensor each train their own copy"),
     ):
         if names:
             shown = [name if name.isprintable() else repr(name) for name in names[:_NAMES_IN_NOTE]]

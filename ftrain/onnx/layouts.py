@@ -8,14 +8,19 @@ from onnx import TensorProto
 
 from ftrain.datasets.layout import Layout
 from ftrain.errors import FtrainError
+from ftrain.ir.arrangement import in_order
 from ftrain.ir.graph import Graph
+from ftrain.ir.views import MIXES_SAMPLES, View
 from ftrain.ir.window import Shape
+from ftrain.onnx import gates
 from ftrain.onnx.builder import Builder
-from ftrain.onnx.folding import Folded, Node
-from ftrain.onnx.views import Unsupported, View, in_order
+from ftrain.onnx.errors import Unsupported
+from ftrain.onnx.folding import RESHAPES, Folded, Node
 
-RESHAPES = ("Reshape", "Flatten", "Squeeze", "Unsqueeze")
-_SPATIAL = ("Conv", "MaxPool", "AveragePool", "GlobalAveragePool", "GlobalMaxPool")
+_SPATIAL = (
+    *("Conv", "ConvTranspose", "MaxPool", "AveragePool"),
+    *("GlobalAveragePool", "GlobalMaxPool"),
+)
 _MOST_COLOURS = 4
 
 
@@ -47,12 +52,19 @@ def _channel_axis(folded: Folded) -> tuple[tuple[int, ...], bool] | None:
 
     A convolution or a pool decides; failing that, the first other node that works by channel.
     """
-    sample, transposed, weaker = folded.shapes[folded.input][1:], False, None
+    declared = sample = folded.shapes[folded.input][1:]
+    transposed, weaker = False, None
     for node in folded.nodes:
         shape = folded.shapes.get(node.outputs[0], ())[1:]
         if node.op in _SPATIAL:
             return (sample, transposed) if len(sample) in (2, 3) else None
-        if node.op in ("Gemm", "MatMul"):
+        if node.op in ("Gemm", "MatMul", *gates.RECURRENT):
+            if node.inputs[0] in folded.constants:  # a cell's first state
+                continue
+            features = folded.shapes.get(node.inputs[0], (0,))[-1]
+            if len(declared) == 2 and declared[0] > 1 and features in declared:
+                if features < math.prod(declared):  # it reads one step at a time
+                    return weaker or (declared, features == declared[1])
             break
         if node.op == "Transpose":
             transposed = True
@@ -85,7 +97,7 @@ def _works_on_last_axis(folded: Folded, node: Node) -> bool | None:
 
 
 def identity(builder: Builder, node: Node) -> View:
-    return builder.view(node, padded=True)
+    return builder.view(node, padded=True, partial=True)
 
 
 def cast(builder: Builder, node: Node) -> View:
@@ -95,50 +107,49 @@ def cast(builder: Builder, node: Node) -> View:
 
 
 def transpose(builder: Builder, node: Node) -> View:
-    view = builder.view(node, padded=True)
-    axes = list(node.attributes.get("perm", range(view.order.ndim)[::-1]))
-    if axes[0] != 0:
-        raise Unsupported("it moves the batch axis")
-    pads = None if view.pads is None else view.pads[:, axes]
-    return dataclasses.replace(view, order=view.order.transpose(axes), pads=pads)
+    view = identity(builder, node)
+    return view.transposed(node.attributes.get("perm", range(view.order.ndim)[::-1]))
 
 
 def reshape(builder: Builder, node: Node) -> View:
-    view = builder.view(node, padded=True)
+    view = identity(builder, node)
     builder.constant(node, 1)
     shape = builder.folded.shapes.get(node.outputs[0])
-    if view.pads is not None and shape and shape[0] == builder.batch:
-        return _padded_reshape(view, view.pads, (1, *shape[1:]))
-    view = builder.view(node)
+    if view.pads is not None and shape and shape[0] == builder.batch and not view.batch:
+        if still_padded := _padded_reshape(view, view.pads, (1, *shape[1:])):
+            return still_padded
+    view = builder.with_zeros(view)
     if shape is None or math.prod(shape) != builder.batch * view.order.size:
         raise FtrainError("the shape of its output is unknown, or does not fit its input")
-    if builder.batch > 1 and shape[0] != builder.batch:
-        raise FtrainError("it mixes the samples of a batch")
-    order = view.order.reshape((1, *shape[1:]) if builder.batch > 1 else shape)
-    return dataclasses.replace(view, order=order)
+    batch = _batch_axis(builder, node, view, shape)
+    sizes = [size // builder.batch if axis == batch else size for axis, size in enumerate(shape)]
+    return dataclasses.replace(view, order=view.order.reshape(sizes), batch=batch)
 
 
-def _padded_reshape(view: View, pads: np.ndarray, shape: tuple[int, ...]) -> View:
+def _batch_axis(builder: Builder, node: Node, view: View, shape: tuple[int, ...]) -> int:
+    """Where the samples lie after a reshape. A batch of one could be any axis of one value."""
+    before = math.prod(view.order.shape[: view.batch])
+    axes = [
+        axis
+        for axis, size in enumerate(shape)
+        if math.prod(shape[:axis]) == before and not size % builder.batch
+    ]
+    if not axes and builder.batch > 1:
+        raise FtrainError(MIXES_SAMPLES)
+    likely = view.batch
+    if node.op.endswith("queeze") and (given := builder.setting(node, "axes", 1)) is not None:
+        if node.op == "Squeeze":
+            likely -= int((given % view.order.ndim < view.batch).sum())
+        elif view.order.ndim:
+            likely = int(np.delete(np.arange(len(shape)), given)[view.batch])
+    return min(axes, key=lambda axis: (shape[axis] > 1, abs(axis - likely)), default=0)
+
+
+def _padded_reshape(view: View, pads: np.ndarray, shape: tuple[int, ...]) -> View | None:
     """Axes of one value may come and go between a Pad and its convolution, as in Keras's Conv1D."""
     padded, sizes = view.order.shape + pads.sum(axis=0), np.array(shape)
     if not np.array_equal(padded[padded > 1], sizes[sizes > 1]):
-        raise FtrainError("it follows a Pad, which only a convolution or a pool can take")
+        return None
     moved = np.zeros((2, len(shape)), int)
     moved[:, sizes > 1] = pads[:, padded > 1]
     return dataclasses.replace(view, order=view.order.reshape(sizes - moved.sum(0)), pads=moved)
-
-
-def pad(builder: Builder, node: Node) -> View:
-    if node.attributes.get("mode", "constant") != "constant":
-        raise Unsupported(f"padding is with zeros, not in mode {node.attributes['mode']!r}")
-    view = builder.computed(builder.view(node, padded=True))
-    pads = np.zeros((2, view.order.ndim), int)
-    axes = builder.constant(node, 3)
-    pads[:, slice(None) if axes is None else axes] = np.reshape(
-        np.asarray(builder.setting(node, "pads", 1)), (2, -1)
-    )
-    if not pads.any():
-        return view
-    if np.any(builder.setting(node, "value", 2)) or pads.min() < 0:
-        raise Unsupported("padding must add zeros")
-    return dataclasses.replace(view, pads=pads if view.pads is None else pads + view.pads)

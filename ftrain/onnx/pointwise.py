@@ -6,13 +6,16 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from ftrain.errors import FtrainError
-from ftrain.ir import functions
+from ftrain.ir import functions, ops
 from ftrain.ir.functions import PRIMITIVES, Expression, X
-from ftrain.onnx import layers, scaling
-from ftrain.onnx.builder import Builder
+from ftrain.ir.views import View
+from ftrain.onnx import scaling
+from ftrain.onnx.builder import Builder, plain_name
+from ftrain.onnx.errors import Unsupported
 from ftrain.onnx.folding import Node
-from ftrain.onnx.views import Unsupported, View
 
 # Each takes the `get` of the node's attributes.
 _ACTIVATIONS: dict[str, Callable[[Callable[..., Any]], Expression]] = {
@@ -50,14 +53,21 @@ def pointwise(builder: Builder, node: Node) -> View:
         for index, name in enumerate(node.inputs)
         if name in builder.folded.constants
     }
-    views = {i: builder.view(node, i) for i in range(len(node.inputs)) if i not in constants}
-    first, *others = views.values()
-    if any(v.layer != first.layer or not _same_order(v, first) for v in others):
-        return _of_several(builder, node, list(views.values()))
+    indices = [index for index in range(len(node.inputs)) if index not in constants]
+    parts = [builder.view(node, index, partial=True) for index in indices]
+    if not (same := builder.same_values(parts)):
+        return _of_several(builder, node, parts)
+    views = dict(zip(indices, same, strict=True))
+    first = views[indices[0]]
     for index, constant in constants.items():
-        if node.op in _ARITHMETIC and (constant.size > 1 or scaling.is_bias(builder, node, index)):
-            return scaling.per_channel(builder, node, index)
-        if constant.min() != constant.max() or constant.ndim > first.order.ndim:
+        if node.op in _ARITHMETIC and not _is_filled(node, index, constant):
+            if constant.size > 1 or scaling.is_bias(builder, node, index):
+                return scaling.per_channel(builder, node, index)
+        shape = builder.folded.shapes.get(node.outputs[0], ())
+        grows = (
+            constant.ndim > first.order.ndim or math.prod(shape) > builder.batch * first.order.size
+        )
+        if constant.min() != constant.max() or grows:
             raise Unsupported("its constant must be one number")
     operands = [
         views[i].function if i in views else float(constants[i].flat[0])
@@ -69,16 +79,22 @@ def pointwise(builder: Builder, node: Node) -> View:
     return _with_function(first, node, (node.op, *operands))
 
 
-def _same_order(view: View, other: View) -> bool:
-    return view.order.shape == other.order.shape and bool((view.order == other.order).all())
+def _is_filled(node: Node, index: int, constant: np.ndarray) -> bool:
+    """Whether the constant stands for one number, as a cell's first state does."""
+    if index in (node.hint.trained or {}) or constant.min() != constant.max():
+        return False
+    is_state = not constant.any() and (node.op == "Mul" or (node.op, index) == ("Sub", 0))
+    return is_state or sum(size > 1 for size in constant.shape) > 1
 
 
 def _of_several(builder: Builder, node: Node, views: list[View]) -> View:
-    if node.op not in ("Add", "Sum", "Sub") or len(views) < len(node.inputs):
-        raise Unsupported("two different tensors can only be added, subtracted or concatenated")
+    if node.op not in ("Add", "Sum", "Sub", "Mul") or len(views) < len(node.inputs):
+        raise Unsupported("two different tensors can only be added, subtracted or multiplied")
     if node.op == "Sub":
-        views[1] = dataclasses.replace(views[1], function=("Neg", views[1].function), kind="neg")
-    return layers.add(builder, node, views)
+        negated = builder.applied(views[1], ("Neg", X))
+        views[1] = dataclasses.replace(negated, kind="neg")
+    op = ops.Mul() if node.op == "Mul" else ops.Add()
+    return functools.reduce(lambda a, b: builder.combined(op, a, b, plain_name(node)), views)
 
 
 def _clip(builder: Builder, node: Node) -> Expression:

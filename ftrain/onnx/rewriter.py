@@ -1,6 +1,7 @@
 """Writing trained weights back into the graph that they were imported from."""
 
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Collection
 
 import numpy as np
 import onnx
@@ -8,30 +9,31 @@ from onnx import helper, numpy_helper
 
 from ftrain.errors import FtrainError
 from ftrain.ir import ops
-from ftrain.ir.graph import Graph
+from ftrain.ir.graph import Graph, Layer
 from ftrain.models.model import Model
 from ftrain.onnx import hints, importer, reading
-from ftrain.onnx.folding import Node, Slot
-from ftrain.onnx.layouts import RESHAPES
+from ftrain.onnx.folding import RESHAPES, Node, Slot
 
 _ENDINGS = {"softmax": "Softmax", "sigmoid": "Sigmoid", "squared": "Identity"}
-_ROLES = ("weight", "bias", *ops.STATISTICS, "statistics.weight", "statistics.bias")
+_ROLES = (
+    *("weight", "bias", *ops.STATISTICS, "statistics.weight", "statistics.bias"),
+    *("weight_ih", "weight_hh", "bias_ih", "bias_hh"),
+)
 # Run files of format 1 hold a batch norm as fixed statistics and a ScaleShift.
-_KINDS = {ops.Conv: "conv", ops.Dense: "dense", ops.ScaleShift: "norm", ops.BatchNorm: "norm"}
+_KINDS = {
+    **{kind: kind for kind in (ops.Conv, ops.ConvTranspose, ops.Dense, ops.PRelu, ops.Recurrent)},
+    **dict.fromkeys((ops.ScaleShift, ops.BatchNorm), ops.BatchNorm),
+}
+_MOVES = ("Identity", "Cast", "Transpose", "Gather", "Concat", *RESHAPES)
 
 
 def rewrite(model: Model) -> onnx.ModelProto:
     proto = reading.parse(model.origin)
-    imported = importer.convert(proto)
+    imported = importer.convert(proto, sharing=any(layer.shares for layer in model.graph.layers))
     editor = _Editor(proto)
     _check_constants_fit(imported.graph, model.graph)
     layers = _counterparts(imported.graph, model.graph)
-    # Backwards, so that the first of the layers that share a tensor keeps its name.
-    for name, own in reversed(layers.items()):
-        weights = {r: model.weights[f"{own}.{r}"] for r in _ROLES if f"{own}.{r}" in model.weights}
-        for slot, (role, values) in imported.bindings[name].writers.items():
-            if role in weights and _may_differ(f"{own}.{role}", f"{name}.{role}", model, imported):
-                editor.write(slot, np.asarray(values(weights), np.float32), f"{name}.{role}")
+    _write_weights(editor, model, imported, layers)
     if not _scalings_after_head(model.graph):  # a new head replaces them
         for name in _scalings_after_head(imported.graph):
             for node in imported.bindings[name].nodes:
@@ -46,14 +48,39 @@ def rewrite(model: Model) -> onnx.ModelProto:
         for node in imported.ending[1:]:
             editor.replace(node, "Identity")
     if model.graph.output_count != imported.graph.output_count:
-        head = [name for name in layers if name not in _scalings_after_head(imported.graph)][-1]
+        tail = _scalings_after_head(imported.graph)
+        head = [layer.name for layer in layers if layer.name not in tail][-1]
         position, _ = min(imported.bindings[head].writers)
-        editor.resize_output(position, imported.graph.output_count, model.graph.output_count)
+        old, new = (graph.shapes[graph.output][0] for graph in (imported.graph, model.graph))
+        editor.resize_output(position, old, new, model.output_channels_last)
     editor.finish()
     return proto
 
 
-def _counterparts(imported: Graph, trained: Graph) -> dict[str, str]:
+def _write_weights(
+    editor: "_Editor", model: Model, imported: importer.Imported, layers: dict[Layer, Layer]
+) -> None:
+    parts: dict[Slot, list[np.ndarray]] = defaultdict(list)  # a recurrent node's directions
+    changed: dict[Slot, tuple[str, str]] = {}  # the parameter, as trained and as imported
+    for theirs, own in layers.items():
+        names = {role: own.parameter(role) for role in _ROLES}
+        weights = {role: model.weights[n] for role, n in names.items() if n in model.weights}
+        for slot, (roles, values) in imported.bindings[theirs.name].writers.items():
+            if roles[0] not in weights:
+                continue
+            parts[slot].append(np.asarray(values(weights), np.float32))
+            if any(_may_differ(names[r], theirs.parameter(r), model, imported) for r in roles):
+                changed.setdefault(slot, (names[roles[0]], theirs.parameter(roles[0])))
+    alike: dict[tuple[str, str], set[Slot]] = defaultdict(set)
+    for slot, parameter in changed.items():
+        alike[parameter].add(slot)
+    # Backwards, so that the first of the layers that have copies of a tensor keeps its name.
+    for slot, parameter in reversed(changed.items()):
+        whole = np.concatenate(parts[slot]) if parts[slot][1:] else parts[slot][0]
+        editor.write(slot, whole, parameter[1], alike[parameter])
+
+
+def _counterparts(imported: Graph, trained: Graph) -> dict[Layer, Layer]:
     """The trained model's layer for each imported one with weights to write.
 
     They are paired by their order: a run file keeps the names that its own import gave.
@@ -66,7 +93,7 @@ def _counterparts(imported: Graph, trained: Graph) -> dict[str, str]:
     theirs = [layer for layer in theirs if layer.name not in gone]
     if [_KINDS[type(layer.op)] for layer in theirs] != [_KINDS[type(layer.op)] for layer in ours]:
         raise FtrainError("the model's layers no longer match the ONNX graph that it came from")
-    return {old.name: new.name for old, new in zip(theirs, ours, strict=True)}
+    return dict(zip(theirs, ours, strict=True))
 
 
 def _check_constants_fit(imported: Graph, trained: Graph) -> None:
@@ -84,7 +111,7 @@ def _scalings_after_head(graph: Graph) -> list[str]:
     """The batch norms and scalings behind the last dense layer or convolution."""
     names: list[str] = []
     for layer in reversed(graph.layers):
-        if isinstance(layer.op, ops.Conv | ops.Dense):
+        if isinstance(layer.op, ops.Conv | ops.ConvTranspose | ops.Dense | ops.Recurrent):
             return names
         if isinstance(layer.op, ops.ScaleShift | ops.BatchNorm):
             names.append(layer.name)
@@ -106,17 +133,36 @@ class _Editor:
         self._initializers = {tensor.name: tensor for tensor in graph.initializer}
         self._producers = {name: node for node in graph.node for name in node.output}
         self._reads = Counter(name for node in graph.node for name in node.input)
-        self._shape_reads = Counter(n.input[0] for n in graph.node if n.op_type == "Shape")
         self._released: list[str] = []
+        self._slots: dict[str, set[Slot]] = defaultdict(set)  # that read each tensor
+        for position, node in enumerate(graph.node):
+            for index, name in enumerate(node.input):
+                if (node.op_type, index) not in (("Shape", 0), ("CastLike", 1)):
+                    self._slots[name].add((position, index))
+        self._copies: dict[tuple[str, str], str] = {}  # by the old tensor and the parameter
 
-    def write(self, slot: Slot, values: np.ndarray, parameter: str = "") -> None:
-        """Into the tensor that the slot reads, or where others read that too, into a new one."""
+    def write(
+        self, slot: Slot, values: np.ndarray, parameter: str = "", alike: Collection[Slot] = ()
+    ) -> None:
+        """Into the tensor that the slot reads, or where others read that too, into a new one.
+
+        The slots `alike` get the same parameter, and do not count as others.
+        """
         node, index = self._graph.node[slot[0]], slot[1]
         old = node.input[index]
-        if self._overwrite(old, values, direct=True):
+        if self._overwrite(old, values, alike or {slot}, direct=True):
             return
-        node.input[index] = self._add(parameter or f"{old}_trained", values)
+        if new := self._copies.get((old, parameter)) if parameter else None:
+            self._reads[new] += 1
+        else:
+            new = self._copies[old, parameter] = self._add(parameter or f"{old}_trained", values)
+        node.input[index] = new
+        self._slots[old].discard(slot)
         self._release(old)
+
+    def _is_only_for(self, name: str, slots: Collection[Slot]) -> bool:
+        nodes = (self._graph.node[slot[0]] for slot in self._slots[name] if slot not in slots)
+        return all(n.op_type in _MOVES and self._is_only_for(n.output[0], slots) for n in nodes)
 
     def _add(self, name: str, values: np.ndarray) -> str:
         """A new initializer, for one reader. Returns its name."""
@@ -127,9 +173,11 @@ class _Editor:
         self._reads[name] = 1
         return name
 
-    def _overwrite(self, name: str, values: np.ndarray, direct: bool) -> bool:
+    def _overwrite(
+        self, name: str, values: np.ndarray, slots: Collection[Slot], direct: bool
+    ) -> bool:
         """Follows a constant back through the nodes that only rearrange it."""
-        if self._reads[name] - self._shape_reads[name] > 1:
+        if not self._is_only_for(name, slots):
             return False
         tensor, node = self._initializers.get(name), self._producers.get(name)
         if node and node.op_type == "Constant" and node.attribute[0].HasField("t"):
@@ -142,12 +190,24 @@ class _Editor:
             values = values if direct else values.reshape(tensor.dims)
             tensor.CopyFrom(numpy_helper.from_array(values, tensor.name))
             return True
-        if node and node.op_type == "Transpose" and direct:
+        if node is None:
+            return False
+        if node.op_type == "Transpose" and direct:
             axes = next((a.ints for a in node.attribute), range(values.ndim)[::-1])
-            return self._overwrite(node.input[0], values.transpose(np.argsort(axes)), direct)
-        if node and node.op_type in ("Identity", "Cast", *RESHAPES):
-            return self._overwrite(node.input[0], values, direct and node.op_type not in RESHAPES)
-        return False
+            return self._overwrite(node.input[0], values.transpose(np.argsort(axes)), slots, direct)
+        if node.op_type in ("Identity", "Cast", *RESHAPES):
+            direct = direct and node.op_type not in RESHAPES
+            return self._overwrite(node.input[0], values, slots, direct)
+        if node.op_type not in ("Gather", "Concat") or any(a.i for a in node.attribute):
+            return False
+        if node.op_type == "Concat":  # a recurrent layer's two biases
+            parts = zip(node.input, np.array_split(values.ravel(), len(node.input)), strict=True)
+            return all(self._overwrite(source, part, slots, False) for source, part in parts)
+        rows = self._constant(node.input[1])  # its gates, in ONNX's order
+        if rows is None or not np.array_equal(np.sort(rows, None), np.arange(rows.size)):
+            return False
+        values = values.reshape(rows.size, -1)[np.argsort(rows, None)]
+        return self._overwrite(node.input[0], values, slots, False)
 
     def replace(self, old: Node, op_type: str) -> None:
         """Another operator, of the one input that is no constant."""
@@ -179,13 +239,16 @@ class _Editor:
                     if attribute.name == "training_mode":
                         attribute.i = 0
 
-    def resize_output(self, head: int, old: int, new: int) -> None:
+    def resize_output(self, head: int, old: int, new: int, last: bool) -> None:
         """Correct the sizes that the graph states after the node at `head`."""
         for position, node in enumerate(self._graph.node[head:], head):
             if node.op_type == "Reshape" and (tensor := self._constant(node.input[1])) is not None:
-                self.write((position, 1), np.array(_resized(tensor.tolist(), old, new), np.int64))
+                sizes = _resized(tensor.tolist(), old, new, last)
+                self.write((position, 1), np.array(sizes, np.int64))
         dims = self._graph.output[0].type.tensor_type.shape.dim
-        for dim, size in zip(dims, _resized([d.dim_value for d in dims], old, new), strict=True):
+        for dim, size in zip(
+            dims, _resized([d.dim_value for d in dims], old, new, last), strict=True
+        ):
             if size != dim.dim_value:
                 dim.dim_value = size
 
@@ -194,6 +257,8 @@ class _Editor:
         if node and node.op_type == "Constant":
             value = helper.get_attribute_value(node.attribute[0])
             return np.array(value) if isinstance(value, list) else numpy_helper.to_array(value)
+        if node and node.op_type == "Identity":
+            return self._constant(node.input[0])
         return numpy_helper.to_array(self._initializers[name]) if node is None else None
 
     def _release(self, name: str) -> None:
@@ -224,9 +289,9 @@ class _Editor:
         del graph.value_info[:]
 
 
-def _resized(shape: list[int], old: int, new: int) -> list[int]:
-    """The first axis after the batch that has the old size gets the new one."""
+def _resized(shape: list[int], old: int, new: int, last: bool) -> list[int]:
+    """The first axis after the batch that has the old size, or the last, gets the new one."""
     if old not in shape[1:]:
         return shape
-    axis = shape.index(old, 1)
+    axis = len(shape) - 1 if last and shape[-1] == old else shape.index(old, 1)
     return [*shape[:axis], new, *shape[axis + 1 :]]

@@ -1,4 +1,4 @@
-"""Nodes with a constant for each channel: biases, batch norm and fixed scaling."""
+"""Nodes with a constant for each channel: biases, batch norm, PReLU and fixed scaling."""
 
 import dataclasses
 from typing import NamedTuple
@@ -7,11 +7,13 @@ import numpy as np
 
 from ftrain.errors import FtrainError
 from ftrain.ir import ops
+from ftrain.ir.arrangement import channels_along
 from ftrain.ir.functions import X
-from ftrain.onnx.builder import Builder, Weights, Writer, weighted_name
+from ftrain.ir.views import View
+from ftrain.onnx.builder import Builder, ToFile, Weights, Writer, weighted_name
+from ftrain.onnx.errors import Unsupported
 from ftrain.onnx.folding import Node
 from ftrain.onnx.layers import as_written
-from ftrain.onnx.views import Unsupported, View, channels_along
 
 
 class _Aligned(NamedTuple):
@@ -46,7 +48,7 @@ def batch_norm(builder: Builder, node: Node) -> View:
     if not (builder.weights[f"{name}.running_var"] + eps > 0).all():
         raise Unsupported("its variances must be above zero")
     builder.bindings[name].nodes.append(node)
-    return View(name, aligned.view.order)
+    return aligned.view.of(name)
 
 
 def _momentum(node: Node) -> float | None:
@@ -64,26 +66,53 @@ def is_bias(builder: Builder, node: Node, index: int) -> bool:
         and view.sole
         and view.function == X
         and layer
-        and isinstance(layer.op, ops.Conv | ops.Dense | ops.ScaleShift)
+        and isinstance(layer.op, ops.Conv | ops.ConvTranspose | ops.Dense | ops.ScaleShift)
         and not layer.op.bias
         and builder.folded.constants[node.inputs[index]].size == builder.shape(view)[0]
     )
 
 
+def prelu(builder: Builder, node: Node) -> View:
+    slopes = builder.weight(node, 1)
+    aligned = _along(builder, builder.computed(builder.view(node)), slopes)[0]
+    own = aligned.from_file(slopes)
+    shares = builder.owner(node, {"weight": own})
+    op = ops.PRelu(by_channel=slopes.size > 1)
+    name = builder.add_node(node, "prelu", op, aligned.view.layer, shares=shares)
+    builder.bind(f"{name}.weight", own, node, 1, _shaped(aligned, slopes))
+    return aligned.view.of(name)
+
+
+def _along(builder: Builder, view: View, constant: np.ndarray) -> tuple[_Aligned, int]:
+    """The view with its channels along the constant's values, and that axis, from the end."""
+    axes = [axis - constant.ndim for axis, size in enumerate(constant.shape) if size > 1] or [-1]
+    if (
+        len(axes) > 1
+        or constant.ndim > view.order.ndim
+        or (constant.size > 1 and constant.size != view.order.shape[axes[0]])
+    ):
+        raise Unsupported("its constant must hold one value, or one for each channel")
+    if constant.size == 1:
+        return _Aligned(view, np.zeros(1, int)), -1
+    return _aligned(builder, view, axes[0]), axes[0]
+
+
+def _shaped(aligned: _Aligned, constant: np.ndarray) -> ToFile:
+    return lambda trained: aligned.to_file(trained).reshape(_open_shape(constant))
+
+
 def per_channel(builder: Builder, node: Node, index: int) -> View:
     """Add, Sub, Mul or Div of a tensor and the constant input `index`."""
     view, constant = builder.view(node, 1 - index), builder.folded.constants[node.inputs[index]]
-    axes = [axis - constant.ndim for axis, size in enumerate(constant.shape) if size > 1] or [-1]
-    if len(axes) > 1 or constant.ndim > view.order.ndim:
-        raise Unsupported("its constant must hold one value, or one for each channel")
     if (node.op, index) == ("Div", 0):
         raise Unsupported("it divides by a tensor")
-    aligned = (
-        _aligned(builder, view, axes[0]) if constant.size > 1 else _Aligned(view, np.zeros(1, int))
-    )
+    aligned, axis = _along(builder, view, constant)
     view, values = aligned.view, aligned.from_file(constant).astype(np.float64)
     if view.layer == builder.view(node, 1 - index).layer and is_bias(builder, node, index):
-        return _bias(builder, node, index, aligned, -1 - axes[0])
+        shares = builder.layers[view.layer].shares
+        if shares and not builder.holds(f"{shares}.bias", node, index):
+            return _parameter(builder, node, index, aligned)
+        return _bias(builder, node, index, aligned, -1 - axis)
     if node.op in ("Mul", "Add") and index in (node.hint.trained or {}):
         return _parameter(builder, node, index, aligned)
     readers, from_file = builder.readers[node.outputs[0]], node.hint.trained is None
@@ -99,7 +128,7 @@ def per_channel(builder: Builder, node: Node, index: int) -> View:
             "Mul": (values, 0 * ones),
             "Div": (1 / values, 0 * ones),
         }[node.op]
-    return View(_normalise(builder, node, view, scale, shift, ""), view.order)
+    return view.of(_normalise(builder, node, view, scale, shift, ""))
 
 
 def _bias(builder: Builder, node: Node, index: int, aligned: _Aligned, later_axes: int) -> View:
@@ -107,8 +136,13 @@ def _bias(builder: Builder, node: Node, index: int, aligned: _Aligned, later_axe
     op = dataclasses.replace(layer.op, bias=True)  # type: ignore[call-arg]
     builder.layers[layer.name] = dataclasses.replace(layer, op=op)
     constant, order = builder.weight(node, index), aligned.view.order
+    builder.graph.parameters[layer.parameter("bias")] = (constant.size,)  # for others to share
     if constant.size == 1:  # so that a new head's longer bias finds the channels
-        later_axes = order.ndim - 2 if isinstance(op, ops.Conv) and order.shape[1] == 1 else 0
+        later_axes = (
+            order.ndim - 2
+            if not isinstance(op, ops.Dense | ops.ScaleShift) and order.shape[1:2] == (1,)
+            else 0
+        )
     shape = (*[1] * (constant.ndim - later_axes - 1), -1, *[1] * later_axes)
 
     def to_file(bias: np.ndarray) -> np.ndarray:
@@ -120,20 +154,11 @@ def _bias(builder: Builder, node: Node, index: int, aligned: _Aligned, later_axe
 
 def _parameter(builder: Builder, node: Node, index: int, aligned: _Aligned) -> View:
     """A module's own trained scale, or shift, for each channel."""
-    constant, is_shift = builder.weight(node, index), node.op == "Add"
-    name = builder.add_node(node, "scale", ops.ScaleShift(is_shift), aligned.view.layer)
-    if is_shift:
-        builder.weights[f"{name}.weight"] = np.ones(constant.size, np.float32)
-        builder.frozen.add(f"{name}.weight")
-    builder.bind(
-        f"{name}.{'bias' if is_shift else 'weight'}",
-        aligned.from_file(constant),
-        node,
-        index,
-        lambda trained: aligned.to_file(trained).reshape(_open_shape(constant)),
-    )
+    constant, role = builder.weight(node, index), "bias" if node.op == "Add" else "weight"
+    values, to_file = aligned.from_file(constant), _shaped(aligned, constant)
+    name = builder.by_channel(role, aligned.view.layer, values, node, index, to_file)
     builder.bindings[name].nodes.append(node)
-    return View(name, aligned.view.order)
+    return aligned.view.of(name)
 
 
 def _folded_batch_norm(
@@ -161,10 +186,10 @@ def _folded_batch_norm(
         return aligned.to_file(values).reshape(_open_shape(constant))
 
     binding = builder.bindings[name]
-    binding.writers[multiply.slot(index)] = Writer("weight", new_scale)
-    binding.writers[add.slot(shift_index)] = Writer("bias", new_shift)
+    binding.writers[multiply.slot(index)] = Writer(("weight",), new_scale)
+    binding.writers[add.slot(shift_index)] = Writer(("bias",), new_shift)
     binding.nodes.append(add)
-    builder.views[add.outputs[0]] = View(name, aligned.view.order)
+    builder.views[add.outputs[0]] = aligned.view.of(name)
     return builder.views[add.outputs[0]]
 
 
@@ -174,11 +199,13 @@ def _open_shape(constant: np.ndarray) -> list[int]:
 
 
 def _aligned(builder: Builder, view: View, axis: int) -> _Aligned:
+    if axis % view.order.ndim == view.batch and builder.batch > 1:
+        raise FtrainError("its constants must run along the channels, not along the batch")
     is_flat = view.order.shape[axis] == view.order.size
     view = builder.flattened(view) if is_flat else builder.computed(view)
     channels = channels_along(view.order, builder.shape(view), axis)
     if channels is None:
-        raise FtrainError("its constants must run along the channels")
+        view, channels = builder.channels_first(view, axis), np.arange(view.order.shape[axis])
     return _Aligned(view, channels)
 
 

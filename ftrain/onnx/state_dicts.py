@@ -1,5 +1,6 @@
 """Loading a trained model's weights and running statistics into the user's PyTorch module."""
 
+import re
 from typing import Any
 
 import numpy as np
@@ -50,7 +51,7 @@ def _stored_tensors(model: Model) -> tuple[dict[str, np.ndarray], set[str], set[
     """The tensors in the module's layout; those that a new head removed; and the constants."""
     if not model.origin:
         fixed = model.graph.parameters.keys() - model.graph.trainable - model.graph.frozen
-        return dict(model.weights), set(), fixed
+        return {_torch_name(name): w for name, w in model.weights.items()}, set(), fixed
     from onnx import numpy_helper
 
     from ftrain.onnx import reading, rewriter
@@ -65,6 +66,12 @@ def _stored_tensors(model: Model) -> tuple[dict[str, np.ndarray], set[str], set[
         if value.dtype != np.float32 or np.array_equal(value, before.get(name, ()))
     }
     return after, before.keys() - after.keys(), unchanged
+
+
+def _torch_name(name: str) -> str:
+    """PyTorch keeps all layers of an LSTM in one module: `lstm.l1.bias_ih` is `lstm.bias_ih_l1`."""
+    found = re.fullmatch(r"(.*?)(?:\b(l\d+(?:_reverse)?)\.)?((?:weight|bias)_[ih]h)", name)
+    return f"{found[1]}{found[3]}_{found[2] or 'l0'}" if found else name
 
 
 def _needed(module: Any, model: Model, known: set[int]) -> set[str]:
@@ -92,12 +99,14 @@ def _is_batch_norm(module: Any, path: str) -> bool:
 
 
 def _fits(value: np.ndarray, tensor: Any, first_axis: int = 0) -> bool:
-    """A 1-D convolution's kernel is a single row in the run."""
+    """A 1-D convolution's kernel is one row in the run, and that of a Linear by step is 1x1."""
     if torch.nn.parameter.is_lazy(tensor):
         return True
     shape = value.shape
     if (len(shape), tensor.ndim) == (4, 3) and shape[2] == 1:
         shape = shape[:2] + shape[3:]
+    if tensor.ndim == 2 and shape[2:] == (1, 1):
+        shape = shape[:2]
     return shape[first_axis:] == tuple(tensor.shape[first_axis:])
 
 

@@ -1,5 +1,7 @@
 """A graph that was built here, as ONNX: a node for each layer, under the layer's name."""
 
+import dataclasses
+import itertools
 import math
 from typing import Any
 
@@ -12,8 +14,9 @@ from ftrain.errors import FtrainError
 from ftrain.ir import ops
 from ftrain.ir.functions import Expression, X
 from ftrain.ir.graph import INPUT, Graph, Layer
-from ftrain.ir.window import Window
+from ftrain.ir.window import Shape, Window
 from ftrain.models.model import Model
+from ftrain.onnx import gates
 
 OPSET, IR_VERSION = 17, 8
 _GRAPH_KEY = "ftrain.graph"
@@ -27,11 +30,14 @@ def write(model: Model) -> onnx.ModelProto:
     first = INPUT if layout == Layout(sample) else writer.channels_first(layout)
     for layer in graph.layers:
         inputs = tuple(first if name == INPUT else name for name in layer.inputs)
-        writer.layer(Layer(layer.name, layer.op, inputs))
+        writer.layer(dataclasses.replace(layer, inputs=inputs), graph.shapes[layer.inputs[0]])
     output = "output"
     while output in graph.shapes:
         output += "_"
-    writer.reshape(graph.output if graph.layers else first, model.output_shape, output)
+    last = graph.output if graph.layers else first
+    if model.output_channels_last:
+        last = writer.node("Transpose", [writer.image(last)], perm=(0, 2, 3, 1))
+    writer.reshape(last, model.output_shape, output)
     proto = helper.make_graph(
         writer.nodes,
         model.name or "model",
@@ -60,17 +66,24 @@ def read_back(proto: onnx.ModelProto, name: str) -> Model | None:
             for key, shape in graph.parameters.items()
         }
         sample, output = map(_sample_shape, (proto.graph.input[0], proto.graph.output[0]))
-        layout = Layout(sample, any(node.op_type == "Transpose" for node in proto.graph.node))
-        declared = DeclaredInput(layout, in_file=True)
-        model = Model(name, graph, weights, declared_input=declared, declared_output=output)
-        again = write(model)
+        if math.prod(sample) != math.prod(graph.input_shape):
+            return None
+        for input_last, output_last in itertools.product((False, True), repeat=2):
+            model = Model(
+                name,
+                graph,
+                weights,
+                declared_input=DeclaredInput(Layout(sample, input_last), in_file=True),
+                declared_output=output,
+                output_channels_last=output_last,
+            )
+            again = write(model)
+            again.graph.name = proto.graph.name
+            if (again.graph, again.opset_import) == (proto.graph, proto.opset_import):
+                return model if all(np.isfinite(w).all() for w in weights.values()) else None
     except (FtrainError, LookupError, TypeError, ValueError):
-        return None
-    if math.prod(sample) != math.prod(graph.input_shape):
-        return None
-    again.graph.name = proto.graph.name
-    is_intact = (again.graph, again.opset_import) == (proto.graph, proto.opset_import)
-    return model if is_intact and all(np.isfinite(w).all() for w in weights.values()) else None
+        pass
+    return None
 
 
 def _sample_shape(value: onnx.ValueInfoProto) -> tuple[int, ...]:
@@ -84,6 +97,7 @@ class _Writer:
         self._model = model
         self.nodes: list[onnx.NodeProto] = []
         self.tensors: list[TensorProto] = []
+        self._shapes: dict[str, tuple[int, ...]] = {}  # of the parameters' tensors
         self.flat = {INPUT} if model.graph.input_shape[1:] == (1, 1) else set()  # of two axes
 
     def node(self, op_type: str, inputs: list[str], name: str = "", **attributes: Any) -> str:
@@ -96,18 +110,28 @@ class _Writer:
         self.tensors.append(numpy_helper.from_array(np.asarray(values, dtype), name))
         return name
 
+    def _integers(self, *values: int) -> str:
+        return self._constant(values, dtype=np.int64)
+
+    def _parameter(self, name: str, shape: tuple[int, ...] | None = None) -> str:
+        """One tensor, however many layers share it."""
+        values = self._model.weights[name]
+        values = values.reshape(shape or values.shape)
+        if name not in self._shapes:
+            self._shapes[self._constant(values, name)] = values.shape
+        if self._shapes[name] == values.shape:
+            return name
+        return self.node("Reshape", [name, self._integers(*values.shape)])
+
     def _parameters(self, layer: Layer, shape: tuple[int, ...] | None = None) -> list[str]:
-        weights = self._model.weights
-        return [
-            self._constant(weights[name].reshape(shape or weights[name].shape), name)
-            for name in (f"{layer.name}.weight", f"{layer.name}.bias")
-            if name in self._model.graph.parameters
-        ]
+        roles = ("weight", "bias") if getattr(layer.op, "bias", True) else ("weight",)
+        names = filter(self._model.graph.parameters.__contains__, map(layer.parameter, roles))
+        return [self._parameter(name, shape) for name in names]
 
     def reshape(self, x: str, sample: tuple[int, ...], name: str = "") -> str:
         if len(sample) == 1:
             return self.node("Flatten", [x], name)
-        return self.node("Reshape", [x, self._constant([-1, *sample], dtype=np.int64)], name)
+        return self.node("Reshape", [x, self._integers(-1, *sample)], name)
 
     def channels_first(self, layout: Layout) -> str:
         """The input by channel, row and column."""
@@ -119,20 +143,42 @@ class _Writer:
     def _vector(self, name: str) -> str:
         return name if name in self.flat else self.node("Flatten", [name])
 
-    def _image(self, name: str) -> str:
+    def image(self, name: str) -> str:
         if name not in self.flat:
             return name
-        return self.node("Unsqueeze", [name, self._constant([2, 3], dtype=np.int64)])
+        return self.node("Unsqueeze", [name, self._integers(2, 3)])
 
-    def layer(self, layer: Layer) -> None:
+    def layer(self, layer: Layer, shape: Shape) -> None:
+        """`shape` is that of its first input."""
         name, op, x = layer.name, layer.op, layer.inputs[0]
-        flat = self.flat.issuperset(layer.inputs) and not isinstance(op, ops.Conv | ops.Pool)
+        flat = self.flat.issuperset(layer.inputs) and not _needs_image(op)
         if flat or isinstance(op, ops.Dense | ops.Flatten):
             self.flat.add(name)
         match op:
             case ops.Conv():
-                inputs = [self._image(x), *self._parameters(layer)]
-                self.node("Conv", inputs, name, group=op.groups, **_geometry(op.window))
+                inputs = [self.image(x), *self._parameters(layer)]
+                dilated: dict = {} if op.dilation == (1, 1) else {"dilations": op.dilation}
+                self.node("Conv", inputs, name, group=op.groups, **_geometry(op.window), **dilated)
+            case ops.ConvTranspose():
+                inputs = [self.image(x), *self._parameters(layer)]
+                settings = {"output_padding": op.output_padding, **_geometry(op.window)}
+                self.node("ConvTranspose", inputs, name, group=op.groups, **settings)
+            case ops.Recurrent():
+                self._recurrent(layer, op)
+            case ops.PRelu():
+                self.node(
+                    "PRelu", [x, *self._parameters(layer, (-1,) if flat else (-1, 1, 1))], name
+                )
+            case ops.Reshape():
+                self.reshape(x, op.shape, name)
+            case ops.Transpose():
+                self.node("Transpose", [self.image(x)], name, perm=[0, *(n + 1 for n in op.axes)])
+            case ops.Select():
+                self._select(name, op, self.image(x), shape)
+            case ops.Interpolate():
+                self._interpolate(name, op, self.image(x))
+            case ops.ChannelMean():
+                self.node("ReduceMean", [x], name, axes=[1])
             case ops.Dense():
                 self.node("Gemm", [self._vector(x), *self._parameters(layer)], name, transB=1)
             case ops.ScaleShift():
@@ -145,19 +191,51 @@ class _Writer:
             case ops.Dropout():
                 self.node("Dropout", [x, self._constant(op.p)], name)
             case ops.MaxPool():
-                self.node("MaxPool", [self._image(x)], name, **_geometry(op.window))
+                self.node("MaxPool", [self.image(x)], name, **_geometry(op.window))
             case ops.AvgPool():
-                self._average_pool(name, op, self._image(x))
+                self._average_pool(name, op, self.image(x))
             case ops.Activation():
                 self._expression(op.function, x, name)
             case ops.Relu() | ops.Flatten():
                 self.node(type(op).__name__, [x], name)
-            case ops.Add() | ops.Concat():
-                inputs = list(layer.inputs if flat else map(self._image, layer.inputs))
-                axis = {"axis": 1} if isinstance(op, ops.Concat) else {}
+            case ops.Elementwise() | ops.Concat():
+                inputs = list(layer.inputs if flat else map(self.image, layer.inputs))
+                axis = {"axis": 1 + op.axis} if isinstance(op, ops.Concat) else {}
                 self.node(type(op).__name__, inputs, name, **axis)
             case _:
                 raise NotImplementedError(type(op).__name__)
+
+    def _recurrent(self, layer: Layer, op: ops.Recurrent) -> None:
+        rows = self._integers(*gates.onnx_rows(op.cell, op.features))
+        first, second, *biases = (
+            self.node("Gather", [self._parameter(layer.parameter(role)), rows])
+            for role in op.parameter_shapes((1, 1, 1))
+        )
+        weights = [first, second, *([self.node("Concat", biases, axis=0)] if biases else ())]
+        inputs = [self.node("Unsqueeze", [name, self._integers(0)]) for name in weights]
+        series = self.node("Squeeze", [self.image(layer.inputs[0]), self._integers(2)])
+        inputs.insert(0, self.node("Transpose", [series], perm=(2, 0, 1)))
+        states = self.node(gates.OPERATORS[op.cell][0], inputs, **gates.attributes(op))
+        self.node("Transpose", [states], layer.name, perm=(2, 3, 1, 0))
+
+    def _select(self, name: str, op: ops.Select, x: str, shape: Shape) -> None:
+        """An index of -1 takes the last value of its axis, which a Pad makes a zero."""
+        zeros = [int(-1 in chosen) for chosen in op.indices(shape)]
+        if any(zeros):
+            x = self.node("Pad", [x, self._integers(0, 0, 0, 0, 0, *zeros)])
+        for axis, chosen in enumerate((op.channels, op.rows, op.columns), 1):
+            if chosen is not None:
+                x = self.node("Gather", [x, self._integers(*chosen)], axis=axis)
+        self.node("Identity", [x], name)
+
+    def _interpolate(self, name: str, op: ops.Interpolate, x: str) -> None:
+        if op.scales and not op.align_corners:
+            inputs = [x, "", self._constant([1, 1, *op.scales])]
+        else:
+            kept = self.node("Shape", [x], end=2)
+            inputs = [x, "", "", self.node("Concat", [kept, self._integers(*op.size)], axis=0)]
+        mode = "align_corners" if op.align_corners else "half_pixel"
+        self.node("Resize", inputs, name, mode="linear", coordinate_transformation_mode=mode)
 
     def _batch_norm(self, layer: Layer, op: ops.BatchNorm) -> None:
         names = [f"{layer.name}.{role}" for role in ops.STATISTICS]
@@ -174,7 +252,7 @@ class _Writer:
         counts_all = any(op.counted) and op.counted == op.window.padding
         if any(op.counted) and not counts_all:
             top, left, bottom, right = op.counted
-            pads = self._constant([0, 0, top, left, 0, 0, bottom, right], dtype=np.int64)
+            pads = self._integers(0, 0, top, left, 0, 0, bottom, right)
             x = self.node("Pad", [x, pads])
             geometry["pads"] = np.subtract(op.window.padding, op.counted).tolist()
         self.node("AveragePool", [x], name, count_include_pad=int(counts_all), **geometry)
@@ -190,6 +268,13 @@ class _Writer:
         if primitive.startswith(("Greater", "Less")):
             return self.node("Cast", [self.node(primitive, inputs)], name, to=TensorProto.FLOAT)
         return self.node(primitive, inputs, name)
+
+
+def _needs_image(op: ops.Op) -> bool:
+    """Whether its nodes take and give rows and columns, even if there is only one of each."""
+    spatial = ops.Conv | ops.ConvTranspose | ops.Pool | ops.Recurrent | ops.Interpolate
+    moves = ops.Reshape | ops.Transpose | ops.Select
+    return isinstance(op, spatial | moves) or op == ops.Concat(axis=2)
 
 
 def _geometry(window: Window) -> dict[str, Any]:

@@ -116,7 +116,7 @@ def train(model, classes=None, **options):
 def assert_computes(model, path, channels_last=False, ending=None, tolerance=2e-4):
     x = samples(model)
     expected = run_onnx(path, x, channels_last)
-    actual = ended(run_ftrain(model, x), ending)
+    actual = ended(run_ftrain(model, x).reshape(len(x), -1), ending)
     np.testing.assert_allclose(actual, expected, atol=tolerance * np.abs(expected).max())
 
 

@@ -206,14 +206,12 @@ class Tempered(nn.Linear):
         return super().forward(x) / self.temperature
 
 
-TIED = nn.Linear(4, 4)
 REFUSED = {
     r"cannot take samples of \(4,\)": nn.Linear(5, 3),
     "0: batch norm needs track_running_stats": nn.Sequential(
         nn.BatchNorm1d(4, track_running_stats=False)
     ),
     "'temperature' cannot be trained": Tempered(),
-    "cannot share weights": nn.Sequential(TIED, nn.Tanh(), TIED),
     "original.' cannot be trained": nn.utils.parametrizations.weight_norm(nn.Linear(4, 3)),
 }
 

@@ -7,7 +7,7 @@ import pytest
 import ftrain
 from ftrain.datasets.layout import DeclaredInput, Layout
 from ftrain.ir import ops
-from ftrain.onnx import names
+from ftrain.onnx import importer, names
 from tests.helpers.onnx_models import (
     Net,
     assert_computes,
@@ -241,13 +241,27 @@ def test_a_batch_norm_that_tensorflow_moved_into_a_swish(tmp_path):
     assert kinds(model) == ["Conv", "Activation", "Normalise", "ScaleShift", "Dense"]
 
 
-def test_shared_weights_are_untied_and_reported(tmp_path):
+def test_layers_that_read_one_tensor_share_it(tmp_path):
+    net = Net("n", 4)
+    matrix, bias = net.weight(4, 4), net.weight(4)
+    x = net("Tanh", net("Add", net("MatMul", net.x, matrix), bias))
+    x = net("Tanh", net("Gemm", x, matrix, bias))
+    net("Gemm", x, matrix, net.weight(4), transB=1)
+    model, before, after = assert_round_trip(net.save(tmp_path))
+    assert model.graph.parameter_count == 16 + 4 + 8
+    assert after.node == before.node
+
+
+def test_a_run_that_trained_copies_of_a_tensor_exports_them(tmp_path):
     net = Net("n", 4)
     matrix = net.weight(4, 4)
     net("MatMul", net("Tanh", net("MatMul", net.x, matrix)), matrix)
-    model, _, after = assert_round_trip(net.save(tmp_path))
-    assert len(after.initializer) == 2
-    assert any("share" in note for note in model.notes)
+    model, copies = ftrain.load_model(net.save(tmp_path)), importer.convert(net.proto(), False)
+    model.graph, model.weights = copies.graph, copies.weights
+    trained = train(model).model
+    ftrain.export(trained, tmp_path / "out.onnx")
+    assert_computes(trained, tmp_path / "out.onnx")
+    assert len(onnx.load(tmp_path / "out.onnx").graph.initializer) == 2
 
 
 def test_last_sigmoid_is_the_loss_or_stays_under_squared_error(tmp_path):
@@ -265,16 +279,16 @@ def test_last_sigmoid_is_the_loss_or_stays_under_squared_error(tmp_path):
 
 def test_every_refusal_is_listed_at_once(tmp_path):
     net = Net("n", 4, 8, 8)
-    x = net.conv(net.x, 4, 4, dilations=(2, 2), name="dilated")
+    x = net("MaxPool", net.x, kernel_shape=(3, 3), dilations=(2, 2), name="dilated")
     x = net("LRN", net("Relu", x, name="fine"), size=3, name="lrn")
-    x = net("Mul", x, net.conv(x, 4, 4, 1), name="gate")
-    x = net("Pad", x, [0, 0, 1, 1] * 2, mode="reflect", name="mirror")
+    x = net("Div", x, net.conv(x, 4, 4, 1), name="gate")
+    x = net("Resize", x, "", [1, 1, 1.5, 1.5], mode="cubic", name="cubic")
     x = net("Softmax", net("Add", x, net.weight(4, 6, 6), name="map"), name="inner")
     net.head(net("Cast", x, to=onnx.TensorProto.INT32, name="round"), 144)
     with pytest.raises(ftrain.FtrainError, match=r"net\.onnx: 7 nodes cannot be trained") as raised:
         ftrain.load_model(net.save(tmp_path))
     listed = [line.split("'")[3] for line in str(raised.value).splitlines()[1:]]
-    assert listed == ["dilated", "lrn", "gate", "mirror", "map", "inner", "round"]
+    assert listed == ["dilated", "lrn", "gate", "cubic", "map", "inner", "round"]
 
 
 def doubled(net, x):
@@ -283,20 +297,12 @@ def doubled(net, x):
 
 
 REFUSED = {
-    "shuffled": lambda net, x: net.conv(net("Transpose", x, perm=(0, 1, 3, 2)), 4, 2),
-    "reshaped": lambda net, x: net.conv(net("Reshape", x, [2, 1, 8, 8]), 1, 2),
     "mixes the samples": lambda net, x: net("Reshape", x, [1, -1]),
-    "along their channels": lambda net, x: net("Concat", x, x, axis=2),
-    "all the rows and columns": lambda net, x: net("ReduceMean", x, axes=[1]),
-    "would win": lambda net, x: net(
-        "MaxPool", net("Pad", x, [0, 0, 1, 1] * 2), kernel_shape=(2, 2)
-    ),
-    "no channels": lambda net, x: net.conv(net("Pad", x, [0, 1, 0, 0] * 2), 6, 2),
-    "add zeros": lambda net, x: net.conv(net("Pad", x, [0, 0, 1, 1] * 2, 1.0), 4, 2),
-    "follows a Pad": lambda net, x: net("Tanh", net("Pad", x, [0, 0, 1, 1] * 2)),
-    "none is broadcast": lambda net, x: net("Add", x, net("GlobalAveragePool", x)),
-    "all the outputs": lambda net, x: net("Softmax", x, axis=1),
-    "transposed": lambda net, x: net("Transpose", x, **TO_NHWC),
+    "samples of a batch": lambda net, x: net("Slice", x, [0], [1], [0]),
+    "batch first": lambda net, x: net("Transpose", x, perm=(1, 0, 2, 3)),
+    "those at one position": lambda net, x: net("Softmax", x, axis=2),
+    "cannot pad with -inf": lambda net, x: net("Pad", x, [0, 0, 1, 1] * 2, -np.inf),
+    "may hold 33,554,432 values": lambda net, x: net("Tile", x, [1, 1, 10**5, 10**5]),
     "not all finite": lambda net, x: net("Conv", x, np.full((1, 4, 1, 1), np.nan)),
     "256 terms": doubled,
     "a row for each of 2 samples": lambda net, x: net(
