@@ -15,7 +15,6 @@ from onnx.backend.test.case.test_case import TestCase
 
 import ftrain
 from ftrain.ir.functions import PRIMITIVES
-from ftrain.ir.losses import LOSSES
 
 MANUAL = Path(__file__).parents[2] / "docs" / "onnx.md"
 PASSED = ("right", "refused")
@@ -68,7 +67,7 @@ def verdict(case: TestCase, folder: Path) -> tuple[str, str]:
         expected = _in_inference(node, x, [_array(constant) for constant in constants])
     if outputs.shape != expected.shape and outputs.shape != (*expected.shape, 1):
         return "wrong", f"its shape is {outputs.shape}, not {expected.shape}"
-    actual = _after_the_loss(node.op_type, outputs.reshape(len(x), -1)).reshape(expected.shape)
+    actual = _after_the_loss(node, outputs.reshape(expected.shape))
     if np.allclose(actual, expected, rtol=2e-3, atol=1e-4):
         return "right", ""
     return "wrong", f"it is off by up to {np.abs(actual - expected).max():.3g}"
@@ -83,11 +82,12 @@ def _in_inference(node: onnx.NodeProto, x: np.ndarray, constants: list[np.ndarra
     return (x - mean) / np.sqrt(variance + eps) * scale + shift
 
 
-def _after_the_loss(operator: str, outputs: np.ndarray) -> np.ndarray:
+def _after_the_loss(node: onnx.NodeProto, outputs: np.ndarray) -> np.ndarray:
     """ftrain leaves a last softmax or sigmoid to the loss."""
-    if operator == "Sigmoid":
+    if node.op_type == "Sigmoid":
         return 1 / (1 + np.exp(-outputs))
-    if operator in ("Softmax", "LogSoftmax"):
-        scores = LOSSES["softmax"].scores(outputs)
-        return scores if operator == "Softmax" else np.log(scores)
+    if node.op_type in ("Softmax", "LogSoftmax"):
+        axis = next((attribute.i for attribute in node.attribute), -1)
+        logs = outputs - np.logaddexp.reduce(outputs.astype(np.float64), axis, keepdims=True)
+        return np.exp(logs) if node.op_type == "Softmax" else logs
     return outputs
