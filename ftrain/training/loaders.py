@@ -91,7 +91,7 @@ class Loader:
         self.source = source
         self.once = isinstance(source, Iterator)  # there is no second pass
         self.batch_size: int | None = getattr(source, "batch_size", None)
-        self.dataset = getattr(source, "dataset", None)
+        self.dataset: Any = getattr(source, "dataset", None)
         self._begun: Iterator[Pair] | None = None
 
     @property

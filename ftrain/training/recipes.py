@@ -58,7 +58,10 @@ def completed(recipe: Recipe, model: Model, samples: int, steps: int | None) -> 
         recipe = _filled(recipe, weight_decay_on="all")
     if recipe.lr is None:
         length = epochs * per_epoch or _FEWEST_STEPS
-        growth = min(scale, _MOST_GROWTH, max(math.sqrt(length / _FEW_STEPS), 1))
+        # Each pixel or time step that has a class of its own counts as a sample.
+        cases = batch * (model.graph.output_count // model.class_outputs)
+        most = min(_MOST_GROWTH, max(math.sqrt(length / _FEW_STEPS), 1))
+        growth = min(math.sqrt(cases / _USUAL_BATCH), most)
         growth *= _ENDLESS_GAIN if not samples and recipe.schedule == "constant" else 1
         warmup = int(_WARMUP_SHARE * length) if samples else _OPEN_WARMUP
         warmup = 0 if recipe.schedule == "one-cycle" else warmup

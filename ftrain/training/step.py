@@ -58,6 +58,7 @@ class Stepper:
         self.rate = 0.0  # the learning rate of the last step
         self._update = modules.backend.host_update()
         self._host: ModuleController | None = None
+        self._latest: tuple[int, Model] | None = None  # with the step that it is of
         self._read_run()
         model = run.model
         if INPUT not in model.ranges:
@@ -161,7 +162,7 @@ class Stepper:
         self._offsets = progress.offsets
         graph, recipe = run.model.graph, run.recipe
         self._pruning = Pruning(graph, recipe, run.planned_steps) if recipe.prune else None
-        self._latest: tuple[int, Model] | None = None
+        self._latest = None
 
     def _progress(self, weights: dict[str, np.ndarray]) -> Progress:
         ranges = {name: list(recent) for name, recent in self._history.ranges.items()}

@@ -91,7 +91,9 @@ def new_on_loaders(
     size = loader.batch_size or len(np.atleast_1d(as_array(example[0])))
     if given.get("batch_size", size) != size:
         raise FtrainError(f"the loader makes minibatches of {size}; leave out --batch-size")
-    recipe = Recipe(**given | {"batch_size": max(size, 1), "validation": recipe.validation})
+    recipe = dataclasses.replace(
+        Recipe(**given), batch_size=size or 1, validation=recipe.validation
+    )
     model, reader, batch = _fitted(source, example, recipe, _class_names(loader))
     if recipe.class_weights == BALANCED:
         labels = _all_labels(loader, reader, states)
@@ -234,7 +236,7 @@ def _class_names(loader: Loader) -> tuple[str, ...]:
     """The classes that a data set lists in the order of its labels, as torchvision's do."""
     dataset = loader.dataset
     while hasattr(dataset, "indices") and hasattr(dataset, "dataset"):  # a `Subset`
-        dataset = dataset.dataset  # type: ignore[union-attr]
+        dataset = dataset.dataset
     names = getattr(dataset, "classes", None)
     is_listed = isinstance(names, Iterable) and not getattr(dataset, "target_transform", None)
     return tuple(map(str, names)) if is_listed else ()  # type: ignore[arg-type]

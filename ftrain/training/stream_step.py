@@ -98,7 +98,7 @@ class StreamStepper(Stepper):
         run.recipe = dataclasses.replace(
             run.recipe,
             batch_size=max(batch_size, run.recipe.batch_size),
-            class_weights=weights and (*weights, *[1.0] * len(gained)),  # type: ignore[arg-type]
+            class_weights=weights and (*weights, *[1.0] * len(gained)),
         )
         run.data["training_samples"] = max(batch_size, run.data["training_samples"])
         self._read_run()

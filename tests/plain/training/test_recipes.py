@@ -122,3 +122,10 @@ def test_a_recurrent_network_is_clipped_and_its_state_counts_in_the_fan_in():
     recipe = completed(graph)
     assert (recipe.clip, recipe.lr, completed(graph, lr=0.1).clip) == (1, 0.06 / 10, 0)
     assert head_parameters(graph) == list(graph.parameters)
+
+
+def test_a_few_class_maps_count_as_a_large_minibatch():
+    graph = Graph((3, 16, 16))
+    graph.add("conv", ops.Conv(2, ops.Window((1, 1))))
+    model = ftrain.Model("map", graph, classes=("road", "sky"))
+    assert completed(model, batch_size=4).lr == 2 * 0.03
