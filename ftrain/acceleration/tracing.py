@@ -1,7 +1,7 @@
 """A PyTorch module, in the modes that its parts are in, as a model on the module's own tensors."""
 
 import itertools
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 
 import numpy as np
 import onnx
@@ -14,7 +14,12 @@ from ftrain.ir import ops
 from ftrain.onnx import folding, from_torch, importer, reading
 
 _SETTINGS = frozenset((bool, int, float, str, type(None)))
-_ENDINGS = {"Softmax": torch.softmax, "LogSoftmax": torch.log_softmax}
+_ENDINGS: dict[str, Callable[[torch.Tensor, int], torch.Tensor]] = {
+    "Softmax": torch.softmax,
+    "LogSoftmax": torch.log_softmax,
+    "Sigmoid": lambda x, _: x.sigmoid(),
+    "Log": lambda x, _: x.log(),
+}
 
 
 def configuration(module: torch.nn.Module) -> tuple[Hashable, ...]:
@@ -65,8 +70,7 @@ class Trace:
         self._constants = [(tensor, links.as_array(tensor).tobytes()) for tensor in constants]
         self._views: dict[str, tuple[Hashable, np.ndarray]] = {}
         self._find_ending(proto)
-        trained = model.graph.trainable
-        self.statistics = [n for n in self.links if n.endswith(ops.STATISTICS) and n in trained]
+        self.statistics = [name for name in model.graph.trainable if name.endswith(ops.STATISTICS)]
         means = {id(self.links[name].tensor) for name in self.statistics}
         self._norms = [m for m in module.modules() if id(m._buffers.get("running_mean")) in means]
 
@@ -119,14 +123,12 @@ class Trace:
     def finished(self, rows: torch.Tensor) -> torch.Tensor:
         """What the module returns, from the model's outputs: these lack what a loss stands for."""
         model = self.model
-        for op in self._ending:
-            if op in _ENDINGS:
-                rows = _ENDINGS[op](rows.unflatten(1, (self._classes, -1)), 1).flatten(1)
-            else:
-                rows = rows.sigmoid() if op == "Sigmoid" else rows.log()
         if model.output_channels_last:
             rows = rows.unflatten(1, (model.graph.shapes[model.graph.output][0], -1)).mT
-        return rows.reshape(len(rows), *model.output_shape).contiguous()
+        outputs = rows.reshape(len(rows), *self._ending_shape)
+        for op in self._ending:
+            outputs = _ENDINGS[op](outputs, self._ending_axis)
+        return outputs.reshape(len(rows), *model.output_shape).contiguous()
 
     def _link(self, proto: onnx.ModelProto) -> list[torch.Tensor]:
         """Set `links` and `parameters`. Returns the tensors that became constants instead."""
@@ -141,21 +143,20 @@ class Trace:
         }
         self.links, fixed = links.find(self.model, proto, weights)
         linked = {id(link.tensor) for link in self.links.values()} - fixed
-        constants = {name: tensor for name, tensor in used.items() if id(tensor) not in linked}
-        for name, tensor in constants.items():
-            if tensor.requires_grad:
-                raise FtrainError(
-                    f"the parameter {name!r} gets no gradient, as its layer computes its weights "
-                    "from it; set its requires_grad to False, or leave that layer to PyTorch"
-                )
+        if unlinked := sorted(self.model.graph.trainable - self.links.keys()):
+            raise FtrainError(
+                f"{unlinked[0]} is computed from the module's parameters, which would get no "
+                "gradient; set their requires_grad to False, or leave that layer to PyTorch"
+            )
         self.parameters = list({id(t): t for t in used.values() if t.requires_grad}.values())
-        return list(constants.values())
+        return [t for t in used.values() if not (t.requires_grad or id(t) in linked)]
 
     def _find_ending(self, proto: onnx.ModelProto) -> None:
         graph = self.model.graph
         nodes = [] if importer.KEPT_SIGMOID in graph.shapes else importer.convert(proto).ending
-        self._ending, self._classes = [node.op for node in nodes], graph.output_count
-        if nodes and nodes[0].op in _ENDINGS and graph.shapes[graph.output][0] < self._classes:
-            # It may cover a sample's outputs, or each position's channels.
-            shape = folding.fold(proto).shapes[nodes[0].inputs[0]]
-            self._classes = shape[nodes[0].attributes.get("axis", -1)]
+        self._ending = [node.op for node in nodes]
+        self._ending_shape: tuple[int, ...] = (graph.output_count,)
+        self._ending_axis = 1
+        if nodes and "Softmax" in nodes[0].op and graph.shapes[graph.output][1:] != (1, 1):
+            self._ending_shape = folding.fold(proto).shapes[nodes[0].inputs[0]][1:]
+            self._ending_axis = nodes[0].attributes.get("axis", -1)

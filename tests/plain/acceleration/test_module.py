@@ -264,6 +264,20 @@ def test_an_image_comes_out_in_the_modules_shape_at_any_size():
         assert_same_step(net, plain, torch.randn(3, 1, size, 6, dtype=torch.float64))
 
 
+def test_a_recurrent_network_gives_a_class_for_each_step():
+    class Tagger(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.rnn = nn.LSTM(2, 3, batch_first=True, bidirectional=True)
+            self.twice = nn.Linear(6, 6)
+
+        def forward(self, x):
+            return self.twice(self.twice(self.rnn(x)[0]).tanh()).log_softmax(-1)
+
+    plain = Tagger()
+    assert_same_step(accelerated(copy.deepcopy(plain), 4, 2), plain, torch.randn(BATCH, 4, 2))
+
+
 def test_lazy_layers_settings_and_plain_tensors_are_followed():
     class Scaled(nn.Module):
         def __init__(self):
