@@ -21,22 +21,22 @@ _BASE = 1 << 22
 
 
 class Link(NamedTuple):
-    """A model's parameter is the flattened `tensor`, taken at `index` unless that is None."""
+    """A model's parameter is the flattened `tensor`, taken at `places`, or else whole."""
 
     tensor: torch.Tensor
-    index: np.ndarray | None
+    places: np.ndarray | None
 
     def values(self) -> np.ndarray:
         """Flat, and where possible in the tensor's own memory."""
         flat = as_array(self.tensor).reshape(-1)
-        return flat if self.index is None else flat.take(self.index)
+        return flat if self.places is None else flat.take(self.places)
 
     def in_module_order(self, values: np.ndarray) -> torch.Tensor:
         """Undo `values`, adding up what belongs to one place, as a gradient needs."""
         found = torch.from_numpy(values).reshape(-1)
-        if self.index is not None:
+        if self.places is not None:
             total = found.new_zeros(self.tensor.numel())
-            found = total.index_add_(0, torch.from_numpy(self.index), found)
+            found = total.index_add_(0, torch.from_numpy(self.places), found)
         return found.reshape(self.tensor.shape).to(self.tensor)
 
 
@@ -70,10 +70,10 @@ def find(
             if not np.array_equal(digits, model.weights[name]):
                 computed.add(name)
     links = {}
-    for name, index in numbers.items():
-        place = min(int(np.searchsorted(ends, index[0], "right")), len(sources)) - 1
-        index -= ends[place]
-        link = _link(sources[place], index)
+    for name, places in numbers.items():
+        place = min(int(np.searchsorted(ends, places[0], "right")), len(sources)) - 1
+        places -= ends[place]
+        link = _link(sources[place], places)
         if link and np.array_equal(link.values(), model.weights[name].ravel()):
             links[name] = link
         else:
@@ -98,10 +98,10 @@ def _imported_digits(
     return importer.convert(numbered).weights
 
 
-def _link(tensor: torch.Tensor, index: np.ndarray) -> Link | None:
-    if index.min() < 0 or index.max() >= tensor.numel():
+def _link(tensor: torch.Tensor, places: np.ndarray) -> Link | None:
+    if places.min() < 0 or places.max() >= tensor.numel():
         return None
-    return Link(tensor, None if np.array_equal(index, np.arange(tensor.numel())) else index)
+    return Link(tensor, None if np.array_equal(places, np.arange(tensor.numel())) else places)
 
 
 def _layer(parameter: str) -> str:

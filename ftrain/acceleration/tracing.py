@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Hashable, Mapping
+from typing import Any
 
 import numpy as np
 import onnx
@@ -64,7 +65,7 @@ class Trace:
         model.preprocess = Preprocess()
         proto = reading.parse(model.origin)
         model.origin = b""
-        self._tensors = dict(root.named_parameters(remove_duplicate=False))
+        self._tensors: dict[str, torch.Tensor] = dict(root.named_parameters(remove_duplicate=False))
         self._tensors.update(root.named_buffers(remove_duplicate=False))
         constants = [*self._link(proto), *(t for part in module.modules() for t in _loose(part))]
         self._constants = [(tensor, links.as_array(tensor).tobytes()) for tensor in constants]
@@ -72,7 +73,9 @@ class Trace:
         self._find_ending(proto)
         self.statistics = [name for name in model.graph.trainable if name.endswith(ops.STATISTICS)]
         means = {id(self.links[name].tensor) for name in self.statistics}
-        self._norms = [m for m in module.modules() if id(m._buffers.get("running_mean")) in means]
+        self._norms: list[Any] = [
+            m for m in module.modules() if id(m._buffers.get("running_mean")) in means
+        ]
 
     @property
     def is_current(self) -> bool:

@@ -33,7 +33,9 @@ class FollowedWeights(MasterWeights):
             return
         self.generation += not self._running.issuperset(names)
         parameters = [
-            Parameter(self.values[n], weights[n], self.words[n], (), (1, 0, 0, self.rounders[n]))
+            Parameter(
+                self.values[n], weights[n], self.words[n], (), (1, 0, 0, float(self.rounders[n]))
+            )
             for n in names
         ]
         leapt, broken = False, []
