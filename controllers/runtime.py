@@ -139,7 +139,8 @@ class RuntimeController:
         output = self.lowered.output
         words = self._backend.read(output).reshape(done.samples, -1)
         # In one order on every backend, as the float sums of the loss depend on it.
-        return np.ldexp(words.astype(np.float64, order="C"), done.scaling.exponents[output.name])
+        unit = 2.0 ** done.scaling.exponents[output.name]
+        return np.multiply(words, unit, dtype=np.float64, order="C")
 
     def saturations(self, done: Pass) -> int:
         """The values that an inference pass clipped, other than where that changes nothing."""
