@@ -1,5 +1,6 @@
 """Two ways to run a list of kernels in order."""
 
+import itertools
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -17,6 +18,8 @@ _SPACING = 32
 # How long a worker waits for the others, and about how long one launch runs.
 _SPINS = 20_000
 _LAUNCH_SECONDS = 3e-3
+# PoCL inlines all that a kernel calls, and its time to compile grows faster than the result.
+_MOST_FUNCTIONS = 40
 
 
 class Launcher(ABC):
@@ -71,52 +74,45 @@ class Chained(Launcher):
     def _render(self, sources: list[Source]) -> str:
         self._workers = self._queue.device.max_compute_units
         self._row = 2 + max(len(source.types) for source in sources)
+        functions: list[set[int]] = [set()]
+        self._chain_of: list[int] = []
+        for function in self._functions:
+            if function not in functions[-1] and len(functions[-1]) == _MOST_FUNCTIONS:
+                functions.append(set())
+            functions[-1].add(function)
+            self._chain_of.append(len(functions) - 1)
         sizes = {"workers": self._workers, "row": self._row, "spacing": _SPACING, "spins": _SPINS}
-        return render("launches.cl", sources=sources, chained=True, **sizes)
+        chains = [sorted(own) for own in functions]
+        return render("launches.cl", sources=sources, chained=True, chains=chains, **sizes)
 
     def bind(self, memory: Buffers) -> None:
         self._table = np.zeros((len(self._kernels), self._row), np.uint64)
         self._table[:, 0] = self._functions
         for row, kernel in zip(self._table, self._kernels, strict=True):
-            addresses = [
-                memory.place(region).address + offset for region, offset in kernel.pointers
-            ]
+            addresses = [memory.place(region).address + at for region, at in kernel.pointers]
             row[2 : 2 + len(addresses)] = addresses
-        self._bound = cl.Kernel(self._built, "run_phases")
-        self._runs: dict[tuple[tuple[int, ...], int], _Run] = {}
-        # Setting a kernel's argument is slow, so those that change are read from memory.
-        self._header = np.zeros(3, np.uint64)
-        self._bound.set_arg(0, np.uint64(self._header.ctypes.data))
-        self._launch: tuple[int, int] | None = None
+        self._chains = [
+            _Chain(self._queue, cl.Kernel(self._built, f"run_phases{number}"))
+            for number in range(self._chain_of[-1] + 1)
+        ]
+        self._runs: dict[tuple[tuple[int, ...], int], list[tuple[_Chain, _Run]]] = {}
 
     def run(self, memory: Buffers, chosen: Sequence[int], samples: int) -> None:
-        run = self._choose(chosen, samples)
-        run.counters.fill(0)
-        self._header[:] = run.header
-        # A worker that gives up waiting is back at the next launch, so long steps get several.
-        started = time.perf_counter()
-        launches = min(int(run.seconds / _LAUNCH_SECONDS) + 1, len(chosen))
-        try:
-            for launch in range(launches):
-                if self._launch != (launch, launches):
-                    self._bound.set_arg(1, np.int32(launch))
-                    self._bound.set_arg(2, np.int32(launches))
-                    self._launch = (launch, launches)
-                # Twice as many, as a runtime may give one thread two of them.
-                cl.enqueue_nd_range_kernel(self._queue, self._bound, (2 * self._workers,), (1,))
-        finally:
-            self._queue.finish()  # they use memory that only Python keeps alive
-        run.seconds = time.perf_counter() - started
-
-    def _choose(self, chosen: Sequence[int], samples: int) -> "_Run":
         key = (tuple(chosen), samples)
-        if (run := self._runs.get(key)) is None:
-            phases = self._table[list(chosen)]
-            phases[:, 1] = [self._kernels[number].items_for(samples) for number in chosen]
-            counters = np.zeros((len(chosen), self._workers + 2, _SPACING), np.int32)
-            header = np.array([phases.ctypes.data, counters.ctypes.data, len(chosen)], np.uint64)
-            run = self._runs[key] = _Run(header, phases, counters[:, :, 0])
-        return run
+        if (runs := self._runs.get(key)) is None:
+            runs = self._runs[key] = [
+                (self._chains[chain], self._tables(list(numbers), samples))
+                for chain, numbers in itertools.groupby(chosen, self._chain_of.__getitem__)
+            ]
+        for chain, run in runs:
+            chain.run(run)
+
+    def _tables(self, chosen: list[int], samples: int) -> "_Run":
+        phases = self._table[chosen]
+        phases[:, 1] = [self._kernels[number].items_for(samples) for number in chosen]
+        counters = np.zeros((len(chosen), self._workers + 2, _SPACING), np.int32)
+        header = np.array([phases.ctypes.data, counters.ctypes.data, len(chosen)], np.uint64)
+        return _Run(header, phases, counters[:, :, 0])
 
 
 @dataclass
@@ -127,3 +123,33 @@ class _Run:
     phases: np.ndarray
     counters: np.ndarray
     seconds: float = 0.0
+
+
+class _Chain:
+    """The OpenCL kernel that runs one stretch of a program."""
+
+    def __init__(self, queue: cl.CommandQueue, kernel: cl.Kernel) -> None:
+        self._queue, self._kernel = queue, kernel
+        # Twice the workers, as a runtime may give one thread two of them.
+        self._size = (2 * queue.device.max_compute_units,)
+        # Setting a kernel's argument is slow, so those that change are read from memory.
+        self._header = np.zeros(3, np.uint64)
+        kernel.set_arg(0, np.uint64(self._header.ctypes.data))
+        self._launch: tuple[int, int] | None = None
+
+    def run(self, run: _Run) -> None:
+        run.counters.fill(0)
+        self._header[:] = run.header
+        # A worker that gives up waiting is back at the next launch, so long steps get several.
+        started = time.perf_counter()
+        launches = min(int(run.seconds / _LAUNCH_SECONDS) + 1, len(run.phases))
+        try:
+            for launch in range(launches):
+                if self._launch != (launch, launches):
+                    self._kernel.set_arg(1, np.int32(launch))
+                    self._kernel.set_arg(2, np.int32(launches))
+                    self._launch = (launch, launches)
+                cl.enqueue_nd_range_kernel(self._queue, self._kernel, self._size, (1,))
+        finally:
+            self._queue.finish()  # they use memory that only Python keeps alive
+        run.seconds = time.perf_counter() - started

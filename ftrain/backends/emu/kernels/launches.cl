@@ -11,7 +11,8 @@
 // A worker for each core runs this launch's share of the phases. A phase is its function, its
 // items and its pointers. Each worker starts on its own share of the items, then helps the others.
 // `run` is the address of the phases' address, the counters' address and the count of phases.
-kernel void run_phases(ulong run, int launch, int launches) {
+{% for functions in chains %}
+kernel void run_phases{{ loop.index0 }}(ulong run, int launch, int launches) {
     global const ulong *header = (global void *)run;
     global const ulong (*phases)[{{ row }}] = (global void *)header[0];
     volatile global int (*counters)[{{ workers + 2 }}][{{ spacing }}] = (global void *)header[1];
@@ -27,9 +28,9 @@ kernel void run_phases(ulong run, int launch, int launches) {
             volatile global int *taken = counters[phase][share];
             for (int id; *taken < end - start && (id = start + atomic_inc(taken)) < end; made++)
                 switch (function) {
-{% for source in sources %}
-                case {{ loop.index0 }}:
-                    item{{ loop.index0 }}(id{% for _ in source.types %}, (global void *)pointers[{{ loop.index0 }}]{% endfor %});
+{% for function in functions %}
+                case {{ function }}:
+                    item{{ function }}(id{% for _ in sources[function].types %}, (global void *)pointers[{{ loop.index0 }}]{% endfor %});
                     break;
 {% endfor %}
                 }
@@ -44,6 +45,7 @@ kernel void run_phases(ulong run, int launch, int launches) {
         __asm__ volatile("" ::: "memory");
     }
 }
+{% endfor %}
 {% else %}
 {% for source in sources %}
 kernel void kernel{{ loop.index0 }}(

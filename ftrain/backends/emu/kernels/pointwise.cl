@@ -1,6 +1,14 @@
 {# Heads that slide a window over each channel alone: pools, depthwise convolutions and their input
    gradients. Or no head, where every stage is pointwise. #}
 {% import "parts.cl" as parts %}
+{# The source's row or column under a tap, where each output has every tap. #}
+{% macro under(axis, place, tap) -%}
+    {{ place }} * {{ axis.stride }} + {{ axis.padding - tap if axis.transposed else tap - axis.padding }}
+{%- endmacro %}
+{% macro reached(tap) -%}
+{% set y, x = under(rows, "row", tap // columns.kernel), under(columns, "column", tap % columns.kernel) %}
+    (uint)({{ y }}) < {{ rows.size }} && (uint)({{ x }}) < {{ columns.size }} ? {{ source.at(row=y, column=x) }} : ZERO
+{%- endmacro %}
     const int first = id % {{ tiling.tiles }} * {{ tiling.size }};
     id /= {{ tiling.tiles }};
     const int item_row = id % {{ out_rows }}, block = id / {{ out_rows }};
@@ -36,6 +44,16 @@
 {% endif %}
 {% endfor %}
 {% endif %}
+{% if weight and not by_channel and taps <= 25 and rows.phases * columns.phases == 1 %}
+{% for first_tap in range(0, taps, 2) %}
+        {
+            const words a = {{ reached(first_tap) }}, b = {{ reached(first_tap + 1) if first_tap + 1 < taps else "ZERO" }};
+            const ints weights = as_int(vload2(0, {{ weight }} + channel * {{ taps }}L + {{ first_tap }}));
+            low += to_{{ head.sums }}(dot_pairs(0, zip_low(a, b), weights));
+            high += to_{{ head.sums }}(dot_pairs(0, zip_high(a, b), weights));
+        }
+{% endfor %}
+{% else %}
 {% call parts.taps(rows, "y", "row") %}
 {% call parts.taps(columns, "x", "column") %}
         const words covered = {{ source.at(row="y", column="x") }};
@@ -59,6 +77,7 @@
 {% endif %}
 {% endcall %}
 {% endcall %}
+{% endif %}
 {% if head.kind != "MaxPool" %}
 {{ parts.finish(head, "value", "low", "high") }}
 {% elif head.argmax %}
