@@ -11,6 +11,7 @@ SMALL = {
     "4": {"MODEL": "mlp", "BATCH": 8, "LARGE_BATCH": 16},
     "5": {"MODEL": "lenet5-classic", "EXAMPLES": 48, "EPOCHS": 12},
     "6": {"STEPS": 200},
+    "7": {},
 }
 CHECKS = {
     "1": """
@@ -59,6 +60,11 @@ CHECKS = {
         old, new = plain.iloc[-1]
         assert old < 5 and new > 75, plain
         assert replayed.iloc[-1].min() > 55, replayed
+    """,
+    "7": """
+        assert min(run.test_accuracy for run in runs.values()) > 0.7
+        assert unet.model.classes == ("0", "1", "2") and unet.report["test_mean_iou"] > 0.7
+        assert caught > 0.7
     """,
 }
 

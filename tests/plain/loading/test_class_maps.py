@@ -45,7 +45,7 @@ class Tagger(torch.nn.Module):
         return self.head(self.cells(x)[0])
 
 
-@pytest.mark.parametrize("kind", ["pixels", "mask"])
+@pytest.mark.parametrize("kind", ["pixels", "mask", "steps"])
 def test_a_step_is_pytorchs(kind):
     torch.manual_seed(0)
     x, y = scenes(size=(7,) if kind == "steps" else (8, 6), count=6)

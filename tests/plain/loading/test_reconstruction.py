@@ -1,6 +1,7 @@
 """Autoencoders, and images and series as targets."""
 
 import numpy as np
+import onnxruntime
 import pandas as pd
 import pytest
 import torch
@@ -103,3 +104,17 @@ def test_images_as_targets_keep_their_unit_and_their_channels():
     np.testing.assert_allclose(np.moveaxis(outputs, 1, -1), y, atol=5)
     titles = [axes.get_ylabel() for axes in ftrain.plot_predictions(run, (x, y), count=1).axes]
     assert titles == ["Input", "Target", "Prediction"]
+
+
+def test_a_series_of_quantities_is_exported_in_its_own_order_and_unit(tmp_path):
+    x = np.random.default_rng(0).normal(size=(20, 5, 3)).astype(np.float32)
+    run = ftrain.train("lstm", (x, x[..., :2] * (1, 100) + (0, 5000)), **ONE_STEP)
+    outputs = ftrain.predict(run, x, **FLOAT).outputs
+    assert outputs.shape == (20, 5, 2) and outputs[..., 0].max() < 10 < outputs[..., 1].min()
+    ftrain.export(run, tmp_path / "run.onnx")
+    session = onnxruntime.InferenceSession(tmp_path / "run.onnx")
+    prepared = run.model.preprocess.apply(x.swapaxes(1, 2)[:, :, None])[:, :, 0].swapaxes(1, 2)
+    (exported,) = session.run(None, {session.get_inputs()[0].name: prepared})
+    np.testing.assert_allclose(exported, outputs, rtol=1e-4, atol=1e-4)
+    again = ftrain.predict(tmp_path / "run.onnx", x, **FLOAT).outputs
+    np.testing.assert_allclose(again, outputs, rtol=1e-6)
