@@ -174,7 +174,7 @@ def interpolate(
     old = image_size(x, SERIES if is_series else IMAGE)
     if given.size not in (1, x.ndim - 2) or given.min() <= 0:
         raise FtrainError(f"a tensor of {x.shape} cannot be resized by {given.tolist()}")
-    *_, down, across = (1, *np.broadcast_to(given, x.ndim - 2).tolist())
+    down, across = [1, *np.broadcast_to(given, x.ndim - 2).tolist()][-2:]
     scales = (float(down), float(across)) if size is None else None
     new = pair((old[0] * down, old[1] * across) if scales else (down, across))
     if mode != "nearest":

@@ -6,7 +6,7 @@ import inspect
 import json
 import logging
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import onnx_ir as ir
@@ -82,6 +82,8 @@ class _Tracing(torch.overrides.TorchFunctionMode):
             if given["training"] and not self.exporting:
                 self.momenta[id(given["running_mean"])] = given["momentum"]
             return func(**{**given, "training": False})
+        if func is F.interpolate and kwargs.get("mode") == "linear" and self.exporting:
+            return _interpolated_as_row(*args, **kwargs)
         if func in torch_recurrent.CELLS:
             return self._recurrent(func, torch_recurrent.Call(*args))
         return func(*args, **kwargs)
@@ -94,6 +96,14 @@ class _Tracing(torch.overrides.TorchFunctionMode):
         return torch_recurrent.exported(
             torch_recurrent.CELLS[func], call, lambda x: _dropout_node(x, p, False) if p else x
         )
+
+
+def _interpolated_as_row(x: torch.Tensor, **settings: Any) -> torch.Tensor:
+    """The exporter spells a series' interpolation out, but has one node for an image's."""
+    for name in ("size", "scale_factor"):
+        if (given := settings[name]) is not None:
+            settings[name] = (1, *given) if isinstance(given, Sequence) else (1, given)
+    return F.interpolate(x.unsqueeze(2), **{**settings, "mode": "bilinear"}).squeeze(2)
 
 
 def _dropout_node(x: torch.Tensor, p: float, by_channel: bool) -> torch.Tensor:

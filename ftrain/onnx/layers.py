@@ -21,7 +21,8 @@ def conv(builder: Builder, node: Node) -> View:
     weight = builder.weight(node, 1)
     _check_kernel(weight.shape[2:])
     view = builder.image(node)
-    dilation = _pair(node, "dilations", 1)[:: -1 if builder.is_turned(view) else 1]
+    dilation = _pair(node, "dilations", 1)
+    dilation = dilation[::-1] if builder.is_turned(view) else dilation
     window = _window(builder, node, view, weight.shape[2:], dilation)
     op = ops.Conv(len(weight), window, node.attributes.get("group", 1), dilation=dilation)
     return builder.like_input(_with_kernel(builder, node, "conv", op, view, weight), like=view)
@@ -207,7 +208,7 @@ def _check_kernel(kernel: tuple[int, ...]) -> None:
 
 def _pair(node: Node, name: str, plain: int) -> tuple[int, int]:
     """An attribute for the rows and columns. One dimension is a single row."""
-    *_, rows, columns = (plain, plain, *node.attributes.get(name, ()))
+    rows, columns = [plain, plain, *node.attributes.get(name, ())][-2:]
     return rows, columns
 
 

@@ -20,7 +20,7 @@ _ROLES = (
     *("weight_ih", "weight_hh", "bias_ih", "bias_hh"),
 )
 # Run files of format 1 hold a batch norm as fixed statistics and a ScaleShift.
-_KINDS = {
+_KINDS: dict[type, type] = {
     **{kind: kind for kind in (ops.Conv, ops.ConvTranspose, ops.Dense, ops.PRelu, ops.Recurrent)},
     **dict.fromkeys((ops.ScaleShift, ops.BatchNorm), ops.BatchNorm),
 }

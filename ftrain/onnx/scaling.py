@@ -138,11 +138,11 @@ def _bias(builder: Builder, node: Node, index: int, aligned: _Aligned, later_axe
     constant, order = builder.weight(node, index), aligned.view.order
     builder.graph.parameters[layer.parameter("bias")] = (constant.size,)  # for others to share
     if constant.size == 1:  # so that a new head's longer bias finds the channels
-        later_axes = (
-            order.ndim - 2
-            if not isinstance(op, ops.Dense | ops.ScaleShift) and order.shape[1:2] == (1,)
-            else 0
+        is_linear = any(
+            n.op == "MatMul" and n.outputs[0] in node.inputs for n in builder.folded.nodes
         )
+        is_conv = isinstance(op, ops.Conv | ops.ConvTranspose) and not is_linear
+        later_axes = order.ndim - 2 if is_conv and order.shape[1] == 1 else 0
     shape = (*[1] * (constant.ndim - later_axes - 1), -1, *[1] * later_axes)
 
     def to_file(bias: np.ndarray) -> np.ndarray:

@@ -19,7 +19,7 @@ class Sequences(nn.Module):
         self.embed = nn.Linear(3, 4)
         self.lstm = nn.LSTM(4, 3, 2, batch_first=True, bidirectional=True)
         self.gru, self.rnn = nn.GRU(6, 6), nn.RNN(6, 2, nonlinearity="relu", bias=False)
-        self.fc = nn.Linear(26, 3)
+        self.attend, self.fc = nn.Linear(6, 1), nn.Linear(26, 3)
         self.lstm.bias_hh_l1.requires_grad = False
 
     def forward(self, x):
@@ -27,7 +27,8 @@ class Sequences(nn.Module):
         x, (h, _) = self.lstm(self.embed(x), (zeros, zeros))
         y, _ = self.gru(x.transpose(0, 1))
         y, last = self.gru(y)
-        pooled = x[:, -1], h[-2], h[-1], y.mean(0), last.squeeze(0), self.rnn(y)[0][-1]
+        weighted = (y * self.attend(y).sigmoid()).sum(0)
+        pooled = x[:, -1], h[-2], h[-1], weighted, last.squeeze(0), self.rnn(y)[0][-1]
         return self.fc(torch.cat(pooled, 1))
 
 
@@ -54,7 +55,8 @@ class Tied(nn.Module):
         self.up = nn.ConvTranspose1d(4, 4, 2, bias=False)
 
     def forward(self, x):
-        x = self.act(self.conv(self.act(self.conv(self.up(x)[..., 1:]))))
+        x = F.interpolate(self.up(x), scale_factor=1.5, mode="linear")[..., ::2]
+        x = self.act(self.conv(self.act(self.conv(x))))
         decoded = F.linear(self.encode(x.flatten(1)).tanh(), self.encode.weight.t())
         return self.twin(decoded)
 
