@@ -56,7 +56,7 @@ class Generator:
             if isinstance(x, Tensor) and x.name not in made:
                 if (home := self._layouts.home_form(x)) is not form:
                     whole = self._layouts.whole(x)
-                    key = (home, form, self._described(whole))
+                    key: Hashable = (home, form, self._described(whole))
                     make = partial(self._transpose, whole, home, form)
                     kernels += self._shared(key, [x.name], make)
         if isinstance(concat := module.specs[0], specs.Concat):
@@ -136,9 +136,8 @@ class Generator:
                 at_once = 1 if operands.by_channel else at_once
         vectors, rows, columns = operands.layout(places).vector_shape
         tiling = Tiling.evenly(vectors, at_once)
-        sizes = {"tiling": tiling, "out_rows": rows, "out_columns": columns}
-        items = tiling.tiles * rows
-        return operands.kernel("pointwise.cl", items, stages=stages, **sizes, **values)
+        values.update(tiling=tiling, out_rows=rows, out_columns=columns)
+        return operands.kernel("pointwise.cl", tiling.tiles * rows, stages=stages, **values)
 
     def _concat(self, spec: specs.Concat) -> Iterator[Kernel]:
         """A kernel for each part, with pointers to its own place and factor."""

@@ -47,7 +47,7 @@ class Buffers:
         for region in regions:
             self._spans[region.name] = slice(end, end := end + _padded(region.size))
         self._free = shared = self._allocate(end, in_host=True)
-        self._shared, self._host = shared.buffer, shared.buffer.hostbuf
+        self._shared, self._host = shared.buffer, np.asarray(shared.buffer.hostbuf)
         self._control = self._spans[control.array.name]
         self._places = {r[:2]: shared.moved(self._spans[r.name].start) for r in regions}
         for role, places in (("arguments", control.arguments), ("report", control.reports)):
