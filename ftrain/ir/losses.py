@@ -107,7 +107,7 @@ class HostCrossEntropy:
     ) -> None:
         self._channels = channels
         classes = max(channels, 2)
-        by_class = np.ones(classes, np.float32) if weights is None else np.float32(weights)
+        by_class = np.array([1] * classes if weights is None else weights, np.float32)
         self._weights = np.append(by_class, np.float32(0))  # IGNORED indexes the last
         # A position's target is `_kept` of its own class's weight, and `_spread` for every class.
         self._kept = np.float32(1 - smoothing)

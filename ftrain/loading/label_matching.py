@@ -12,12 +12,9 @@ from ftrain.datasets.labels import class_place
 from ftrain.errors import FtrainError
 from ftrain.ir.losses import IGNORED
 from ftrain.loading import class_maps, model_sources, reconstruction
-from ftrain.loading.reconstruction import may_reconstruct
 from ftrain.models.finetuning import with_loss, with_more_classes
 from ftrain.models.model import Model
 from ftrain.options import Recipe
-
-__all__ = ["may_reconstruct"]
 
 log = logging.getLogger(__name__)
 

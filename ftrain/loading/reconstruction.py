@@ -93,7 +93,9 @@ def _scale(model: Model, x: Samples) -> TargetScale | None:
     truth = model.truth(np.zeros((len(x), 0)), x)
 
     def scale_of(*by_channel: np.ndarray | tuple[float, ...]) -> TargetScale:
-        planes = (np.broadcast_to(np.float32(v).reshape(-1, 1, 1), shape) for v in by_channel)
+        planes = (
+            np.broadcast_to(np.array(v, np.float32).reshape(-1, 1, 1), shape) for v in by_channel
+        )
         return TargetScale(*(tuple(model.as_outputs(plane)[0].tolist()) for plane in planes))
 
     def is_reached(targets: np.ndarray) -> bool:

@@ -88,7 +88,8 @@ def _draw_shaped(
     figure: FigureBase, examples: Examples, truth: np.ndarray, said: np.ndarray
 ) -> None:
     model = examples.model
-    shape, inputs = model.graph.shapes[model.graph.output], model.unscaled(examples.x)
+    shape: tuple[int, ...] = model.graph.shapes[model.graph.output]
+    inputs = model.unscaled(examples.x)
     if model.reconstructs:
         # Outputs may hold the input's values in another order, or as one row.
         order = np.argsort(model.as_outputs(np.arange(inputs[0].size).reshape(inputs[:1].shape))[0])
