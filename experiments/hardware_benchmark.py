@@ -1,7 +1,8 @@
 """The Verilog in Verilator: its bits beside the emulator's, and its work per multiplier.
 
 python -m experiments.hardware_benchmark bits    # 10 minutes
-python -m experiments.hardware_benchmark work    # 4 minutes
+python -m experiments.hardware_benchmark work    # 5 minutes
+python -m experiments.hardware_benchmark pruning # 1 minute: a quarter of the weights, against all
 python -m experiments.hardware_benchmark route   # 20 minutes: lenet5's design, to a bitstream
 python -m experiments.hardware_benchmark pace    # by the clock: needs a quiet machine
 """
@@ -11,10 +12,13 @@ import os
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 
 import ftrain
 from ftrain.backends import open_backend
-from ftrain.ir.lowering import lower_training
+from ftrain.ir import ops
+from ftrain.ir.lowered import Lowered
+from ftrain.ir.lowering import lower_inference, lower_training
 from ftrain.numbers import Format
 from ftrain.options import Hardware
 from tests.helpers.costs import run_once
@@ -40,13 +44,19 @@ def bits() -> None:
         print(f"{options}: emu's weights, in {rtl['cycles']:,} cycles (simulated)", flush=True)
 
 
-def _cycles(model: str) -> int:
-    program = lower_training(ftrain.load_model(model).graph, Format(), _BATCH).program
+def _cycles(
+    model: str, lower: Callable[..., Lowered] = lower_training, pruned: bool = False
+) -> int:
+    graph = ftrain.load_model(model).graph
+    if pruned:  # as --prune 0.75 leaves it: the last layer stays whole
+        weighted = [each for each in graph.layers if isinstance(each.op, ops.Dense | ops.Recurrent)]
+        graph.sparse |= {layer.name: (1, 4) for layer in weighted[:-1]}
+    program = lower(graph, Format(), _BATCH).program
     return sum(run_once(open_backend(Hardware(backend="rtl", **_ARRAY)), program).cycles.values())
 
 
 def work() -> None:
-    for model in ("lenet5", "resnet8", "vgg"):
+    for model in ("lenet5", "mlp", "lstm", "ds-cnn", "resnet8", "vgg"):
         cycles, planned = _cycles(model), ftrain.plan(model, **_ARRAY).facts
         print(
             f"{model}: {cycles / _BATCH:,.0f} cycles an image (simulated; the plan is off by "
@@ -54,6 +64,17 @@ def work() -> None:
             f"{planned['work_per_multiplier'] * planned['cycles_per_step'] / cycles:.2f}",
             flush=True,
         )
+
+
+def pruning() -> None:
+    for model in ("mlp", "lstm"):
+        for task, lower in (("inference", lower_inference), ("training", lower_training)):
+            dense, pruned = (_cycles(model, lower, pruned) for pruned in (False, True))
+            print(
+                f"{model}, {task}: {dense / _BATCH:,.0f} cycles a sample dense and "
+                f"{pruned / _BATCH:,.0f} pruned, {dense / pruned:.2f} times as fast (simulated)",
+                flush=True,
+            )
 
 
 def route() -> None:
@@ -73,7 +94,7 @@ def pace() -> None:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (bits, work, route, pace)}
+    parts = {part.__name__: part for part in (bits, work, pruning, route, pace)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=parts)
     parts[parser.parse_args().part]()

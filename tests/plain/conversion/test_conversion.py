@@ -33,3 +33,18 @@ def test_a_users_file_is_not_overwritten(tmp_path):
     with pytest.raises(FtrainError, match="force=True"):
         ftrain.convert("mlp", tmp_path)
     assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]
+
+
+def test_force_does_not_let_synth_replace_its_model(tmp_path, monkeypatch):
+    monkeypatch.setattr("ftrain.synthesis.flow.find_command", lambda program: None)
+    monkeypatch.setattr("ftrain.synthesis.cores.emit", lambda design, top: {f"{top}.v": ""})
+    model = tmp_path / "netlist.json"  # what synthesis would write, and where the model lies
+    untrained = ftrain.load_model("mlp")
+    untrained.initialise(seed=0)
+    ftrain.export(untrained, link := tmp_path / "model.onnx")
+    link.rename(model)
+    link.symlink_to(model)
+    before = model.read_bytes()
+    with pytest.raises(FtrainError, match="input"):
+        ftrain.synthesise(link, tmp_path, force=True, route=False)
+    assert model.read_bytes() == before

@@ -7,13 +7,15 @@ import ftrain
 from ftrain import zoo
 from ftrain.cli import main
 from ftrain.compiler.image import Image
+from ftrain.conversion.request import read_request
 from ftrain.cost.designs import Search, check_fits, choose, choose_design
-from ftrain.ir.lowering import lower_training
+from ftrain.ir.lowering import lower_inference, lower_training
 from ftrain.isa.design import Design
 from ftrain.numbers import Format
-from ftrain.options import Hardware
+from ftrain.options import Hardware, Recipe
 from ftrain.parallel.placement import place
 from ftrain.planning.devices import ModelledDevice
+from ftrain.planning.plans import training_program
 from ftrain.planning.timeline import model_step, settled
 from ftrain.targets import list_targets
 from tests.helpers.networks import assert_same_run, random_graph, train_briefly
@@ -21,7 +23,7 @@ from tests.helpers.networks import assert_same_run, random_graph, train_briefly
 
 def program_of(model, batch_size=64):
     graph = zoo.build(model) if isinstance(model, str) else random_graph(model)
-    return lower_training(graph, Format(), batch_size).program
+    return training_program(graph, Recipe(batch_size=batch_size), batch_size)
 
 
 def target_with(**changes):
@@ -129,7 +131,7 @@ def test_scaling_is_nearly_linear_until_the_link_fills():
 
 
 @pytest.mark.parametrize("model", zoo.ZOO)
-def test_the_rough_count_is_near_that_of_the_descriptors(model):
+def test_the_analytic_model_is_near_that_of_the_descriptors(model):
     rough, exact = (model_step(program_of(model, 32), Hardware(), most) for most in (0, 1e9))
     assert (rough.exact, exact.exact) == (False, True)
     assert rough.cycles == pytest.approx(exact.cycles, 0.1)
@@ -162,3 +164,50 @@ def test_without_a_mode_train_takes_the_planners():
     options = {"devices": 2, "strategy": "per-module"}
     assert settled(program_of(1, 37), Hardware(**options)).parallel == "pipeline"
     assert train_briefly(random_graph(1), backend="ref", **options).report["parallel"] == "pipeline"
+
+
+def test_rounding_does_not_stall_the_cycle_model():
+    """This design makes many short stores, whose left-over fractions of a beat once added up."""
+    device = ModelledDevice(program_of("resnet8"), Hardware(target="stratix-v"), 1e9)
+    costs = device.costs(range(3), 64, True)
+    assert all(cost.cycles > cost.stepping > 0 for cost in costs)
+
+
+def test_frozen_weights_do_not_cross_the_link():
+    def link(**options):
+        return ftrain.plan("mlp", **options).facts["busy_seconds"]["link"]
+
+    saved_bytes = (link() - link(freeze=["fc1"])) * ftrain.load_target().link_bytes_per_second
+    # Two bytes of each weight go down, and four of its gradient come back.
+    assert saved_bytes > 6 * 784 * 256
+
+
+def test_a_class_maps_loss_is_left_to_the_host():
+    program = training_program(zoo.build("unet"), Recipe(), 2)
+    assert ":loss" in {handle.name for handle in program.given}
+
+
+def test_one_job_of_each_kind_prices_a_long_sequence(monkeypatch):
+    program = lower_training(zoo.build("lstm", (5, 1, 9)), Format(), 32).program
+    by_kind = model_step(program, Hardware(), 1e9).cycles
+    monkeypatch.setattr("ftrain.planning.devices._FOLLOWED_JOBS", 10**6)
+    assert by_kind == pytest.approx(model_step(program, Hardware(), 1e9).cycles, 1e-3)
+
+
+def test_pruning_to_a_quarter_pays():
+    def cycles(lower, **sparse):
+        graph = zoo.build("mlp")
+        graph.sparse |= sparse
+        return model_step(lower(graph, Format(), 64).program, Hardware(), 1e9).cycles
+
+    quarter = {"fc1": (1, 4), "fc2": (1, 4)}
+    assert cycles(lower_inference) > 3 * cycles(lower_inference, **quarter)
+    assert cycles(lower_training) > 2.5 * cycles(lower_training, **quarter)
+
+
+def test_convert_takes_the_planners_strategy():
+    options = {"multipliers": 128, "lanes": 32}
+    resident = Search(program_of("lenet5"), Hardware(strategy="resident", **options)).candidates()
+    target = target_with(lut=int(min(c.resources["lut"] for c in resident) / 0.76))
+    assert len(read_request("lenet5", None, {"target": target, **options}).builds) > 1
+    assert len(read_request("lenet5", None, options).builds) == 1

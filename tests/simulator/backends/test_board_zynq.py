@@ -74,7 +74,7 @@ def test_an_interrupt_frees_memory_only_once_the_core_is_idle(board, pynq, monke
         ({"bits": 8}, "words of 12 bits, not 8"),
         ({"multipliers": 128}, "has 16 multipliers"),
         ({"strategy": "per-module"}, "one bitstream"),
-        ({"board": None}, "needs --board"),
+        ({"board": None}, "needs board="),
     ],
 )
 def test_what_the_bitstream_cannot_run_is_refused(board, options, message):
@@ -108,7 +108,7 @@ def test_an_overlay_that_is_not_ours_is_never_loaded(pynq, tmp_path, monkeypatch
 def test_the_command_needs_neither_opencl_nor_litex(board, digits_file, tmp_path):
     script = (
         "import sys; sys.modules.update(pyopencl=None, litex=None, migen=None, rattler=None); "
-        "from tests.pynq_stand_in import Pynq; sys.modules['pynq'] = Pynq(); "
+        "from tests.helpers.pynq_stand_in import Pynq; sys.modules['pynq'] = Pynq(); "
         "from ftrain.cli import main; sys.exit(main(sys.argv[1:]))"
     )
     command = ["train", "mlp", "--data", digits_file, "--out", tmp_path / "run.h5", "--steps", "1"]

@@ -26,8 +26,8 @@ def train(digits_file, **options):
 
 
 def test_a_cnn_converges_with_the_references_loss_curve(digits_file):
-    run = train(digits_file, epochs=8, **ARRAY)
-    assert_same_run(run, train(digits_file, epochs=8, backend="ref"))
+    run = train(digits_file, epochs=8, lr=0.05, **ARRAY)
+    assert_same_run(run, train(digits_file, epochs=8, lr=0.05, backend="ref"))
     assert run.test_accuracy == 1 and run.history["loss"][-1] < 0.1
     report = run.report
     assert (report["multipliers"], report["reconfigurations"]) == (16, 1)

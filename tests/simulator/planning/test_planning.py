@@ -4,7 +4,7 @@ import ftrain
 from ftrain.ir.lowering import lower_training
 from tests.helpers.cores import NARROW, SMALL
 from tests.helpers.costs import MODULE_ERROR, STEP_ERROR, cycle_errors
-from tests.helpers.networks import assert_same_run, random_graph, train_briefly
+from tests.helpers.networks import COMPOSITE_KINDS, assert_same_run, random_graph, train_briefly
 
 ARRAY = {"multipliers": 16, "lanes": 8}
 
@@ -16,6 +16,12 @@ def test_the_cycle_model_is_near_the_verilog(design, seed):
     _, step, modules = cycle_errors(program, design)
     assert abs(step) <= STEP_ERROR
     assert {name: error for name, error in modules.items() if abs(error) > MODULE_ERROR} == {}
+
+
+@pytest.mark.parametrize("kind", COMPOSITE_KINDS)
+def test_composite_layers_are_planned_within_a_hundredth(kind):
+    program = lower_training(random_graph(1, kinds=[kind]), SMALL.words, 16).program
+    assert abs(cycle_errors(program, SMALL)[1]) <= 0.01
 
 
 @pytest.mark.parametrize("parallel", ["data", "pipeline"])
