@@ -32,3 +32,10 @@ def test_simulated_devices_train_the_bits_of_ref_in_the_planned_cycles(devices, 
     assert_same_run(run, train_briefly(graph, 74, backend="ref", steps=2))
     planned = ftrain.plan(graph, batch_size=37, **options).step.cycles
     assert 2 * planned == pytest.approx(run.report["cycles"], STEP_ERROR)
+
+
+@pytest.mark.parametrize("kind", ["lstm", "gate", "pruned"])
+def test_a_pipeline_of_cores_cuts_through_what_loads_imply(kind):
+    graph, options = random_graph(2, kinds=[kind]), {"devices": 3, "parallel": "pipeline", **ARRAY}
+    run = train_briefly(graph, backend="rtl", steps=2, **options)
+    assert_same_run(run, train_briefly(graph, backend="ref", steps=2))
