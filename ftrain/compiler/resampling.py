@@ -186,7 +186,7 @@ def _tiles(mapping: Map, depth: int, room: int) -> list[list[_Part]]:
         if edges[-1] - edges[0] <= room:
             tiles.append([plan(edges, first)])
         else:
-            pieces = range(*edges, room)
+            pieces = range(edges[0], edges[-1], room)
             tiles.append([plan([at, min(at + room, edges[-1])], first) for at in pieces])
         first = stop
     return tiles
