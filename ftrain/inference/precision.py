@@ -52,7 +52,8 @@ def _usual_samples(model: Model, x: lazy.Samples) -> np.ndarray:
     graph = model.graph
     macs = count_macs(graph)[0].total()
     count = min(max(_MACS // max(macs, 1), 1), _MOST_SAMPLES)
-    values = DataController(model, None).values(lazy.every(x, ceil_div(len(x), _CANDIDATES)))
+    candidates = np.asarray(lazy.every(x, ceil_div(len(x), _CANDIDATES)))
+    values = DataController(model, None).values(candidates)
     order = np.abs(values).max(axis=(1, 2, 3)).argsort(kind="stable")
     values = values[order[max((len(order) - count) // 2, 0) :][:count]]
     # A few outputs of one sample have no spread, so samples like it make up the number.

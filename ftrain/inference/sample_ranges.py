@@ -15,6 +15,7 @@ import numpy as np
 from ftrain.controllers.data import DataController, Minibatch, ordered_batches
 from ftrain.controllers.module import ModuleController
 from ftrain.controllers.runtime import Pass, RuntimeController
+from ftrain.datasets import lazy
 from ftrain.ir import specs
 from ftrain.ir.graph import INPUT
 from ftrain.ir.lowering import lower_inference
@@ -76,7 +77,7 @@ class PerSample:
         weights = MasterWeights(model.weights)
         self._runtime = RuntimeController(modules, lowered, weights, offsets=self._offsets)
 
-    def batches(self, x: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    def batches(self, x: lazy.Samples) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """The numbers of a few samples and their outputs, until all are done."""
         offsets = self._offsets.get(INPUT, (0,))
         peaks = DataController(self._model, self._words, 0, offsets).peaks(x)

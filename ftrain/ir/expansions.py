@@ -99,7 +99,7 @@ def _phases(op: ops.Conv, shape: tuple[int, ...], axis: int) -> tuple[list[int],
     count = window.dilated(op.dilation).positions(*shape[1:])[axis]
     starts = [output * window.stride[axis] - window.padding[axis] for output in range(count)]
     sources: list[int] = []
-    places = {}
+    places: dict[int, int] = {}
     for phase in sorted({start % dilation for start in starts}):
         own = [start for start in starts if start % dilation == phase]
         places.update((start, len(sources) + (start - own[0]) // dilation) for start in own)
@@ -110,8 +110,8 @@ def _phases(op: ops.Conv, shape: tuple[int, ...], axis: int) -> tuple[list[int],
 
 def _transpose(parts: Parts, name: str, x: str, op: ops.Transpose) -> None:
     shape = parts.shapes[x]
-    new, order = op.output_shape(shape), np.arange(math.prod(shape)).reshape(shape)
-    order = order.transpose(op.axes).reshape(new[0], -1)
+    new = op.output_shape(shape)
+    order = np.arange(math.prod(shape)).reshape(shape).transpose(op.axes).reshape(new[0], -1)
     if op.axes[0] == 0:
         parts.add(name, Resample(Map.of(maps.POSITIONS, order.shape[1], order[0]), new), x)
     else:

@@ -122,7 +122,7 @@ def test_masks_give_the_same_weights_however_they_are_saved(saved):
 
 
 def test_a_mask_of_0_and_255_has_two_classes():
-    x, y = scenes()
+    x, _ = scenes()
     run = ftrain.train(pointwise(1, loss="sigmoid"), (x, np.uint8(255) * (x[:, 0] > 0)), **TRAIN)
     assert run.model.classes == ("0", "255") and run.report["test_mean_iou"] > 0.9
 
