@@ -125,7 +125,9 @@ class Backward:
 
     def _stacked(self, uses: list[_Use]) -> list[_Use]:
         """The uses of a shared dense layer as the positions of one, so that one sum takes all."""
-        if len(uses) == 1 or any(t.shape[1:] != (1, 1) for use in uses for t in (use.x, use.dy)):
+        # A padded window would reach into the neighbouring uses, and a stride would skip them.
+        flat = all(u.x.shape[1:] == u.dy.shape[1:] == (1, 1) and u.window == Window() for u in uses)
+        if len(uses) == 1 or not flat:
             return uses
         first = uses[0]
         x = self._stack(f"{first.layer.name}:all-inputs", tuple(use.x for use in uses))

@@ -6,6 +6,7 @@ import pytest
 from ftrain.ir import ops, specs
 from ftrain.ir.graph import Graph
 from ftrain.ir.lowering import count_macs, lower_training
+from ftrain.ir.window import Window
 from ftrain.numbers import Format
 from tests.helpers.networks import COMPOSITE_KINDS, random_graph
 from tests.helpers.torch_step import step_error
@@ -53,3 +54,11 @@ def test_a_program_grows_in_step_with_the_sequence_and_sums_each_weight_once():
     )
     assert len(long) - len(short) == 9 * (len(middle) - len(short))
     assert sum(isinstance(spec, specs.ConvWeightGradient) for spec in long) == 4
+
+
+@pytest.mark.parametrize("window", [Window.square(3, padding=1), Window.square(1, 2)])
+def test_the_uses_of_a_shared_convolution_on_one_pixel_stay_apart(window):
+    graph = Graph((3, 1, 1))
+    graph.add("first", ops.Conv(3, window))
+    graph.add("second", ops.Conv(3, window), shares="first")
+    assert step_error(graph, "float", 0) < 1e-4
