@@ -15,7 +15,7 @@ from ftrain.controllers.module import ModuleController
 from ftrain.errors import FtrainError
 from ftrain.inference.golden import GoldenModel, GoldenStep
 from ftrain.ir.fusion import Module
-from ftrain.ir.lowering import lower_inference, lower_training
+from ftrain.ir.lowering import has_host_loss, lower_inference, lower_training
 from ftrain.ir.specs import Handle
 from ftrain.loading import pairing
 from ftrain.models.finetuning import frozen_parameters
@@ -65,7 +65,9 @@ def verify(model: Any, data: Any = None, *, steps: int = 2, **settings: Any) -> 
     loaded.initialise(recipe.seed)
     graph, size = loaded.graph, recipe.batch_size
     frozen = frozen_parameters(graph, recipe)
-    training = GoldenModel(loaded, lower_training(graph, words, size, frozen), recipe.seed, split)
+    on_host = has_host_loss(graph, bool(recipe.label_smoothing or recipe.class_weights))
+    lowered = lower_training(graph, words, size, frozen, host_loss=on_host)
+    training = GoldenModel(loaded, lowered, recipe.seed, split)
     inference = GoldenModel(loaded, lower_inference(graph, words, size), recipe.seed, split)
 
     def checks(backend: Backend) -> Iterator[Check]:

@@ -55,7 +55,12 @@ class GoldenModel:
     def step(self, samples: int) -> GoldenStep:
         program = self._lowered.program
         batch = self._minibatch(samples)
-        done = self._runtime.run_exactly(batch, self._history)
+        if self._lowered.output_gradient:  # any gradient will do for a loss on the host
+            dy = self._random.standard_normal((samples, self._lowered.output.size))
+            forward = self._runtime.forward(batch, self._history)
+            done = self._runtime.backward(forward, dy, self._history)
+        else:
+            done = self._runtime.run_exactly(batch, self._history)
         self._history.record(done.ranges)
         if not program.training:
             # Exponents that are a bit too small, so that values saturate and are counted.
@@ -72,7 +77,6 @@ class GoldenModel:
             labels = random.randint(max(outputs, 2), size=samples)
             return Minibatch(x.astype(np.int16), 1 - words.bits, loss.targets(labels, outputs))
         batch = self._split.take(random.randint(len(self._split), size=samples))
-        values = DataController(self._model, words).values(np.asarray(batch.x))
-        return dataclasses.replace(
-            Minibatch.of(values, words), targets=self._model.targets(batch.y)
-        )
+        x = np.asarray(batch.x)
+        rounded = Minibatch.of(DataController(self._model, words).values(x), words)
+        return dataclasses.replace(rounded, targets=self._model.targets(batch.y, x))

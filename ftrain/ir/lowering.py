@@ -55,6 +55,11 @@ def lower_training(
     return _finished(forward)
 
 
+def has_host_loss(graph: Graph, reweighted: bool) -> bool:
+    """Whether the device lacks the loss: one by position, or `reweighted` by the recipe."""
+    return reweighted or (graph.loss != "squared" and graph.shapes[graph.output][1:] != (1, 1))
+
+
 def count_macs(graph: Graph) -> tuple[Counter[str], int]:
     """A sample's multiply-accumulates: forward by layer, and for a whole training step."""
     layers = expand(graph, graph.layers, graph.sparse)

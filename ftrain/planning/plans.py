@@ -10,7 +10,7 @@ from ftrain.cost.designs import Candidate, Search, beat_cycles
 from ftrain.errors import FtrainError
 from ftrain.ir.graph import Graph
 from ftrain.ir.lowered import Lowered
-from ftrain.ir.lowering import lower_training
+from ftrain.ir.lowering import has_host_loss, lower_training
 from ftrain.ir.specs import Array, Conv, Program, TransposedConv
 from ftrain.isa.design import Design
 from ftrain.loading import pairing
@@ -55,8 +55,7 @@ def training_program(graph: Graph, recipe: Recipe, samples: int) -> Program:
 
 def _lowered(graph: Graph, recipe: Recipe, samples: int) -> Lowered:
     frozen, capacity = frozen_parameters(graph, recipe), min(recipe.batch_size, samples)
-    class_map = graph.loss != "squared" and graph.shapes[graph.output][1:] != (1, 1)
-    on_host = bool(class_map or recipe.label_smoothing or recipe.class_weights)
+    on_host = has_host_loss(graph, bool(recipe.label_smoothing or recipe.class_weights))
     return lower_training(graph, word_format(recipe.bits), capacity, frozen, host_loss=on_host)
 
 

@@ -2,6 +2,7 @@
 
 import json
 
+import numpy as np
 import pytest
 
 from ftrain.api.verify import verify
@@ -54,7 +55,7 @@ def test_a_sound_backend_passes_every_stage(data, strategy):
         ("conv0", "conv0"),
         ("max1:argmax", "max1"),
         ("table2:input-gradient", "table2:input-gradient"),
-        ("conv0.weight:sums", "conv0:weight-gradient"),
+        ("conv0:weight-gradient:sums", "conv0:weight-gradient"),
     ],
 )
 def test_one_wrong_value_names_its_module(plant, operand, module):
@@ -71,7 +72,7 @@ def test_a_fault_of_short_batches_is_traced_to_its_tensor(plant):
 
 
 def test_a_fault_that_needs_a_full_queue_is_found(plant):
-    plant(Faulty("conv0.weight:sums", lambda backend: backend.queued > 1))
+    plant(Faulty("conv0:weight-gradient:sums", lambda backend: backend.queued > 1))
     failure = verify(GRAPH, batch_size=5).failure
     assert (failure.stage, failure.name) == ("step 2", "conv0:weight-gradient")
 
@@ -116,3 +117,16 @@ def test_the_command_exits_with_one_on_a_difference(plant, capsys):
 def test_bad_options_are_refused(options):
     with pytest.raises(FtrainError, match=f"^{next(iter(options))}="):
         verify(GRAPH, backend="ref", **options)
+
+
+def test_a_class_map_is_checked_with_its_loss_on_the_host():
+    x = np.random.default_rng(0).normal(size=(12, 3, 8, 8)).astype(np.float32)
+    for data in ((x, x.argmax(axis=1)), None):
+        done = verify("unet", data, backend="ref", batch_size=2)
+        modules = {check.name for check in done.checks}
+        assert done.passed and ":loss" not in modules and any("gradient" in m for m in modules)
+
+
+def test_an_autoencoder_is_checked_on_its_own_samples():
+    x = np.random.default_rng(0).normal(size=(12, 20)).astype(np.float32)
+    assert verify("autoencoder", {"x_train": x}, backend="ref", batch_size=4).passed
