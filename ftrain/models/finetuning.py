@@ -71,6 +71,8 @@ def with_more_classes(model: Model, names: tuple[str, ...]) -> Model:
     """
     graph, classes = model.graph, (*model.classes, *names)
     head = _replaceable_head(graph, f"the new class {names[0]!r} needs")[0]
+    if head.shares:
+        return with_more_classes(_untied(model, head), names)
     was_binary = model.class_outputs == 1
     new = graph.with_layers(
         [_resized(head, len(classes)) if layer is head else layer for layer in graph.layers],
@@ -101,6 +103,17 @@ def with_more_classes(model: Model, names: tuple[str, ...]) -> Model:
         offsets={},
         declared_output=_with_channels(model, len(classes)),
     )
+
+
+def _untied(model: Model, head: Layer) -> Model:
+    """The model whose last layer has its own copy of the parameters that it shared."""
+    own = dataclasses.replace(head, shares="")
+    graph = model.graph.with_layers(own if layer is head else layer for layer in model.graph.layers)
+    copies = {
+        name: model.weights[head.parameter(name.rpartition(".")[2])].copy()
+        for name in graph.parameters.keys() - model.graph.parameters.keys()
+    }
+    return dataclasses.replace(model, graph=graph, weights=model.weights | copies)
 
 
 def _with_channels(model: Model, channels: int) -> tuple[int, ...] | None:

@@ -5,7 +5,7 @@ import ftrain
 from ftrain import zoo
 from ftrain.ir import ops
 from ftrain.ir.graph import Graph
-from ftrain.models.finetuning import frozen_parameters, with_new_head
+from ftrain.models.finetuning import frozen_parameters, with_more_classes, with_new_head
 from ftrain.models.model import Model
 from ftrain.options import Recipe
 
@@ -75,3 +75,17 @@ def test_a_new_last_layer_does_not_start_as_the_old_one_did():
     new = ftrain.train(old, data, classes=3, **unmoved)
     pair = [run.weights["fc3.weight"].ravel() for run in (old, new)]
     assert abs(np.corrcoef(pair)[0, 1]) < 0.3
+
+
+def test_a_last_layer_that_shares_weights_keeps_its_classes_when_it_gains_one():
+    graph = Graph((3, 1, 1))
+    graph.add("first", ops.Dense(3))
+    graph.add("last", ops.Dense(3), shares="first")
+    model = Model("tied", graph, classes=("a", "b", "c"))
+    model.initialise(0)
+    grown = with_more_classes(model, ("d",))
+    for role in ("weight", "bias"):
+        np.testing.assert_array_equal(
+            grown.weights[f"last.{role}"][:3], model.weights[f"first.{role}"]
+        )
+        assert len(grown.weights[f"last.{role}"]) == 4 and len(grown.weights[f"first.{role}"]) == 3
