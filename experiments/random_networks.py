@@ -7,7 +7,7 @@ import argparse
 
 import numpy as np
 
-from tests.helpers.networks import assert_same_run, random_graph, train_briefly
+from tests.helpers.networks import ALL_KINDS, assert_same_run, random_graph, train_briefly
 
 # Each is a build of the simulator, so there are few.
 ARRAYS = (
@@ -21,7 +21,10 @@ ARRAYS = (
 
 def check(seed: int) -> None:
     random, array = np.random.RandomState(seed), ARRAYS[seed % len(ARRAYS)]
-    graph, batch_size = random_graph(seed, random.randint(1, 4)), int(random.randint(1, 40))
+    graph, batch_size = (
+        random_graph(seed, random.randint(1, 4), among=ALL_KINDS),
+        int(random.randint(1, 40)),
+    )
     options = {"samples": batch_size * 3 // 2 + 1, "batch_size": batch_size, "steps": 2}
     options.update(array, evaluate=False, optimizer=("sgd", "adam")[seed % 7 == 0])
     reference = train_briefly(graph, backend="ref", **options)

@@ -15,7 +15,7 @@ from ftrain.datasets.labels import class_place
 from ftrain.datasets.layout import DeclaredInput
 from ftrain.datasets.preprocess import Preprocess
 from ftrain.errors import FtrainError, for_caller
-from ftrain.ir import ops
+from ftrain.ir import ops, sparsity
 from ftrain.ir.graph import INPUT, Graph
 from ftrain.ir.losses import IGNORED, LOSSES, HostCrossEntropy, Loss
 from ftrain.models import initialisers
@@ -205,6 +205,7 @@ class Model:
         """Draw the weights that are missing."""
         # Under the same seed, a trained model's new layer would start as its old one did.
         purpose = f"weights beside {self.weights_sha256}" if self.bits else "weights"
+        masks = sparsity.masks(self.graph)
         for index, layer in enumerate(self.graph.layers):
             random = seeds.generator(seed, purpose, index)
             for role in layer.op.parameter_shapes(self.graph.shapes[layer.inputs[0]]):
@@ -217,6 +218,8 @@ class Model:
                     self.weights[name] = np.full(shape, scale or role == "running_var", np.float32)
                 else:
                     self.weights[name] = initialisers.draw(self.graph, layer, role, random)
+                if name in masks:
+                    self.weights[name] *= masks[name]
 
 
 def check_exponents(

@@ -27,8 +27,7 @@ class DataParallel(Devices):
             device.load(own)
         self._used = [device.backend for device in used]
         # The same arrays at every step, which spares the host's update binding new ones.
-        arrays = (handle for handle in program.results if isinstance(handle, Array))
-        self._sums = {array.name: np.empty(array.shape, array.dtype) for array in arrays}
+        self._sums: dict[str, np.ndarray] = {}
         hidden = (module.hidden for device in used for module in device.modules)
         return self._segments_of(program, frozenset().union(*hidden))
 
@@ -49,7 +48,8 @@ class DataParallel(Devices):
         parts = [backend.read(handle) for backend in self._used[: self._samples]]
         if not isinstance(handle, Array):
             return np.concatenate(parts)
-        total = self._sums[handle.name]
+        if (total := self._sums.get(handle.name)) is None:
+            total = self._sums[handle.name] = np.empty(handle.shape, handle.dtype)
         total[...] = parts[0]
         for part in parts[1:]:
             total += part

@@ -4,7 +4,7 @@ import numpy as np
 
 import ftrain
 from ftrain.datasets.dataset import Dataset, Split
-from ftrain.ir import functions, ops, sparsity
+from ftrain.ir import functions, ops
 from ftrain.ir.graph import Graph
 from ftrain.ir.window import Window
 
@@ -25,6 +25,7 @@ COMPOSITE_KINDS = (
     *("gate", "select", "split", "prelu", "dilated", "transposed", "nearest", "bilinear"),
     *("transpose", "mean", "shared", "lstm", "gru", "rnn", "pruned"),
 )
+ALL_KINDS = (*KINDS, *COMPOSITE_KINDS)
 
 
 def random_window(random, shape, most=4):
@@ -131,11 +132,8 @@ def add_composite(graph, kind, name, random):
 
 
 def random_weights(graph, seed):
-    """A model whose pruned weights are zeros."""
     model = ftrain.Model("random", graph)
     model.initialise(seed)
-    for name, mask in sparsity.masks(graph).items():
-        model.weights[name] *= mask
     return model
 
 

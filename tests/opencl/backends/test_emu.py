@@ -21,6 +21,7 @@ from ftrain.ir.window import Window
 from ftrain.numbers import Format
 from tests.helpers.extremes import FILLS, assert_equals_ref
 from tests.helpers.networks import (
+    ALL_KINDS,
     COMPOSITE_KINDS,
     KINDS,
     assert_same_run,
@@ -143,7 +144,7 @@ def test_inference_counts_its_saturations(rank, bits):
 
 @pytest.mark.parametrize(("seed", "bits", "batch_size"), [(0, 8, 37), (1, 10, 1), (29, 11, 19)])
 def test_random_networks_train_to_the_same_bits(seed, bits, batch_size):
-    graph, options = random_graph(seed), {"bits": bits, "batch_size": batch_size}
+    graph, options = random_graph(seed, among=ALL_KINDS), {"bits": bits, "batch_size": batch_size}
     assert_same_run(train_briefly(graph, **options), train_briefly(graph, backend="ref", **options))
 
 

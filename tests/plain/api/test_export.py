@@ -9,13 +9,13 @@ from onnx import numpy_helper
 
 import ftrain
 from ftrain.cli import main
-from tests.helpers.networks import random_graph
+from tests.helpers.networks import ALL_KINDS, random_graph
 from tests.helpers.onnx_models import Net, assert_computes, samples, train
 
 
 @pytest.mark.parametrize("seed", range(25))
 def test_random_networks_export_and_come_back(tmp_path, seed):
-    model, out = train(random_graph(seed)).model, tmp_path / "out.onnx"
+    model, out = train(random_graph(seed, among=ALL_KINDS)).model, tmp_path / "out.onnx"
     ftrain.export(model, out)
     onnx.checker.check_model(out, full_check=True)
     assert_computes(model, out)

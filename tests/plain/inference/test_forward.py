@@ -9,12 +9,12 @@ from torch import nn
 
 import ftrain
 from ftrain import FtrainError, Model
-from tests.helpers.networks import random_graph
+from tests.helpers.networks import ALL_KINDS, random_graph
 
 
 @pytest.mark.parametrize("seed", range(12))
 def test_without_stored_ranges_an_answer_depends_on_its_own_sample_alone(seed):
-    model = Model("random", random_graph(seed, depth=2 + seed))
+    model = Model("random", random_graph(seed, depth=2 + seed, among=ALL_KINDS))
     model.initialise(seed)
     random, bits = np.random.RandomState(seed), (12, 16)[seed % 2]
     x = random.standard_normal((9, *model.graph.input_shape)).astype(np.float32)

@@ -5,7 +5,7 @@ from ftrain.ir import ops
 from ftrain.ir.graph import Graph
 from ftrain.ir.lowering import count_macs
 from ftrain.ir.window import Window
-from tests.helpers.networks import random_graph
+from tests.helpers.networks import ALL_KINDS, random_graph
 
 
 def test_lenet5_is_the_papers():
@@ -21,7 +21,7 @@ def test_the_zoo_sizes_itself(name):
 
 @pytest.mark.parametrize("seed", range(10))
 def test_json_keeps_every_layer(seed):
-    graph = random_graph(seed)
+    graph = random_graph(seed, among=ALL_KINDS)
     assert Graph.from_json(graph.to_json()).layers == graph.layers
 
 

@@ -19,7 +19,7 @@ from ftrain.ir.window import Window
 from ftrain.numbers import Format
 from ftrain.quant.exponents import History
 from ftrain.quant.master_weights import MasterWeights
-from tests.helpers.networks import KINDS, random_data, random_graph
+from tests.helpers.networks import ALL_KINDS, KINDS, random_data, random_graph
 from tests.helpers.torch_step import SAMPLES, masks, step_error, worst_error
 from tests.helpers.torch_twin import Twin
 
@@ -88,7 +88,7 @@ def errors_in_units(graph, bits, seed):
 
 @pytest.mark.parametrize("seed", range(30))
 def test_a_float_step_is_pytorchs(seed):
-    assert step_error(random_graph(seed), "float", seed) < 1e-4
+    assert step_error(random_graph(seed, among=ALL_KINDS), "float", seed) < 1e-4
 
 
 def test_a_quantised_step_comes_closer_to_pytorchs_with_each_width():

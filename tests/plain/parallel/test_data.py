@@ -10,7 +10,13 @@ from ftrain.numbers import Format
 from ftrain.parallel.data import DataParallel
 from ftrain.parallel.devices import share
 from tests.helpers.extremes import FILLS, assert_equals_ref
-from tests.helpers.networks import assert_same_run, random_data, random_graph, train_briefly
+from tests.helpers.networks import (
+    ALL_KINDS,
+    assert_same_run,
+    random_data,
+    random_graph,
+    train_briefly,
+)
 
 
 @pytest.mark.parametrize("parts", range(1, 6))
@@ -24,7 +30,7 @@ def test_shares_cover_each_sample_once_and_differ_by_one_at_most(parts):
 @pytest.mark.parametrize("seed", range(16))
 def test_every_tensor_and_report_is_that_of_one_device(seed):
     lower = lower_inference if seed % 3 == 0 else lower_training
-    program = lower(random_graph(seed), Format(8 + seed % 9), 11).program
+    program = lower(random_graph(seed, among=ALL_KINDS), Format(8 + seed % 9), 11).program
     with closing(DataParallel([RefBackend() for _ in range(2 + seed % 3)])) as devices:
         assert_equals_ref(devices, program, 1 + seed % 11, FILLS[seed % 4], seed)
 

@@ -11,7 +11,7 @@ from ftrain.ir.lowering import lower_inference, lower_training
 from ftrain.numbers import Format
 from ftrain.parallel.pipeline import Pipeline
 from tests.helpers.extremes import FILLS, assert_equals_ref
-from tests.helpers.networks import random_graph
+from tests.helpers.networks import ALL_KINDS, random_graph
 from tests.helpers.parallel import random_placement
 
 PROGRAM = lower_training(random_graph(0, kinds=["relu"]), Format(), 8).program
@@ -25,7 +25,7 @@ def halves(program):
 @pytest.mark.parametrize("seed", range(40))
 def test_any_placement_gives_the_results_and_reports_of_one_device(seed):
     lower = lower_inference if seed % 5 == 0 else lower_training
-    program = lower(random_graph(seed), Format(8 + seed % 9), 11).program
+    program = lower(random_graph(seed, among=ALL_KINDS), Format(8 + seed % 9), 11).program
     devices = [RefBackend() for _ in range(2 + seed % 2)]
     strategy = "per-module" if seed % 3 == 0 else "resident"
     with closing(Pipeline(devices, strategy, random_placement(seed, len(devices)))) as pipeline:

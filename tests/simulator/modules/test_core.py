@@ -9,7 +9,7 @@ from ftrain.ir.specs import Arguments, Array, ConvWeightGradient, Program, Tenso
 from ftrain.ir.window import Window
 from tests.helpers.cores import CRAMPED, NARROW, SMALL, assert_core_equals_ref, core_backend
 from tests.helpers.extremes import FILLS
-from tests.helpers.networks import COMPOSITE_KINDS, KINDS, random_graph
+from tests.helpers.networks import ALL_KINDS, COMPOSITE_KINDS, KINDS, random_graph
 
 DESIGNS = {"small": SMALL, "cramped": CRAMPED, "narrow": NARROW}
 each_design = pytest.mark.parametrize("design", DESIGNS.values(), ids=DESIGNS)
@@ -48,7 +48,7 @@ def test_random_networks_batches_and_stalls(design):
         samples = 1 + seed * 5 % (2 * design.lanes + 1)
         assert_core_equals_ref(
             design,
-            random_graph(100 + seed),
+            random_graph(100 + seed, among=ALL_KINDS),
             samples,
             seed=seed,
             capacity=samples + seed % 3 * design.lanes,
