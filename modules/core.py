@@ -4,18 +4,14 @@ import myhdl
 from myhdl import always, always_comb
 
 from ftrain.isa import formats
-from ftrain.isa.design import Design, Unit, log2
+from ftrain.isa.design import Design, log2
 from ftrain.isa.registers import STREAMS
 from ftrain.modules import control, descriptors
-from ftrain.modules.array import array
 from ftrain.modules.bursts import burst_cutter, burst_ports
-from ftrain.modules.gradients import gradient_sums
-from ftrain.modules.inputs import addressed, fill_ports, input_stage
-from ftrain.modules.outputs import output_stage
+from ftrain.modules.inputs import addressed
+from ftrain.modules.kernel import kernel
 from ftrain.modules.reader import beat_ports, reader
-from ftrain.modules.reports import reporter
-from ftrain.modules.sequencer import sequencer, step_ports
-from ftrain.modules.wires import Bundle, Logic, Parts, Wire, block, flag, signed, unsigned
+from ftrain.modules.wires import Bundle, Logic, Parts, Wire, block, flag
 from ftrain.modules.writer import result_ports, writer
 
 # Cycles after a compute's last step at which the first slice has read its operands.
@@ -77,66 +73,18 @@ def core(
     parts.append(addressed(beat, formats.FENCE, events.job_done))
     parts.append(_fixed_signals(clk, m_axi, design))
 
-    settings, step, set_up = descriptors.field_wires(layouts.settings), step_ports(design), flag()
-    parts.append(addressed(beat, formats.SETTINGS, set_up))
-    first_beat = parts.constant(unsigned(1))
-    parts.append(
-        descriptors.field_registers(clk, set_up, first_beat, beat.data, layouts.settings, settings)
-    )
-    parts.append(sequencer(clk, reset, compute, settings, freed, step, design))
-    parts.append(
-        _kernel(clk, reset, beat, step, parts.delayed_bundle(settings), loaded, result, design)
-    )
+    stepping = flag()
+    parts.append(kernel(clk, reset, beat, compute, freed, loaded, stepping, result, design))
 
     @always(clk.posedge)
     def watch() -> None:
-        events.progress.next = beat.valid or freed or step.term
+        events.progress.next = beat.valid or freed or stepping
 
     @always_comb
     def reset_ports() -> None:
         port_reset.next = rst or reset
 
     return list(parts), watch, reset_ports
-
-
-@block
-def _kernel(
-    clk: Wire,
-    reset: Wire,
-    beat: Bundle,
-    step: Bundle,
-    settings: Bundle,
-    loaded: Wire,
-    result: Bundle,
-    design: Design,
-) -> Logic:
-    """From beats and steps to results. Nothing in here stalls."""
-    parts = Parts(clk)
-    beat = parts.delayed_bundle(beat)
-    fill, move = fill_ports(design), flag()
-    fronts = [signed(design.sum_bits) for _ in range(design.lanes)]
-    across = [signed(2 * design.bits + log2(design.lanes)) for _ in range(design.columns)]
-    words, gradients = result_ports(design), result_ports(design)
-    observed = Bundle(
-        magnitude=unsigned(design.sum_bits), saturations=unsigned(design.beat_words.bit_length())
-    )
-    parts.append(input_stage(clk, beat, settings.index_shift, fill, loaded, design))
-    parts.append(array(clk, reset, step, settings, beat, fill, move, fronts, across, design))
-    idle = []
-    if design.has(Unit.SUMS):
-        parts.append(
-            output_stage(clk, reset, step, settings, beat, fronts, move, words, observed, design)
-        )
-    else:
-        idle += [move, *vars(words).values(), *vars(observed).values()]
-    if design.has(Unit.GRADIENTS):
-        parts.append(gradient_sums(clk, reset, step, settings, across, gradients, design))
-    else:
-        idle += vars(gradients).values()
-    for wire in idle:
-        parts.constant(wire)
-    parts.append(reporter(clk, reset, step.report, observed, words, gradients, result))
-    return list(parts)
 
 
 @block
