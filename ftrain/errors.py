@@ -13,7 +13,7 @@ _FLAGS = (
     "backend|base-momentum|batch-norm|batch-norm-steps|batch-size|bits|board|class-weights|classes|"
     "clip|clock-mhz|data|device|devices|epochs|freeze|gamma|hdl|head-lr|ignore-class|image-size|"
     "interval|label|label-smoothing|lanes|log|loss|lr|mean|momentum|multipliers|optimizer|out|"
-    "parallel|patience|prune|resume|schedule|seed|std|step-size|steps|strategy|target|top|"
+    "parallel|parameters|patience|prune|resume|schedule|seed|std|step-size|steps|strategy|target|top|"
     "validation|warmup|waveform|weight-decay|weight-decay-on"
 )
 _WORDS = (

@@ -77,6 +77,19 @@ def _class_weights(given: Any) -> str | tuple[float, ...]:
     )
 
 
+def _parameters(given: Any) -> tuple[tuple[str, int], ...]:
+    """Names and values, from a mapping, from pairs, or from texts such as `columns=2`."""
+    try:
+        if isinstance(given, Mapping) or not all(isinstance(item, str) for item in given):
+            return tuple(dict(given).items())
+        pairs = (word.split("=") for word in _words(given))
+        return tuple({name.replace("-", "_"): int(value) for name, value in pairs}.items())
+    except (TypeError, ValueError):
+        raise FtrainError(
+            f"--parameters takes names with whole numbers, such as columns=2, not {given!r:.80}"
+        ) from None
+
+
 def _words(given: Any) -> list[str]:
     """The items of a list or an array, or of a text between its commas and spaces."""
     given = given.tolist() if hasattr(given, "tolist") else given
@@ -267,6 +280,13 @@ class Hardware(_Checked):
     target: str | None = _option(None, "an FPGA from `targets`, or a TOML file", metavar="T")
     multipliers: int | None = _count(None, "of the array")
     lanes: int | None = _count(None, "samples that the array takes at once")
+    parameters: tuple[tuple[str, int], ...] = _option(
+        (),
+        "of the design, in place of the planner's: columns=2 vectors=1024",
+        nargs="+",
+        metavar="NAME=N",
+        parse=_parameters,
+    )
     strategy: str | None = _option(
         None, "one design for all modules, or one each", choices=("resident", "per-module")
     )

@@ -30,7 +30,7 @@ from ftrain.utilities.files import PathLike
 _AT_ONCE = 64  # samples whose errors are computed together
 _OPTIONS = (
     "mean std image_size batch_size loss bits "
-    "backend device target multipliers lanes strategy board"
+    "backend device target multipliers lanes parameters strategy board"
 )
 
 

@@ -2,8 +2,8 @@
 
 import argparse
 
-from ftrain.cli._designs import add_design, keywords
-from ftrain.cli._shared import Result, add_out
+from ftrain.cli._designs import add_design
+from ftrain.cli._shared import Result, add_out, given_arguments
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -16,5 +16,5 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> Result:
     from ftrain.conversion import convert
 
-    done = convert(**keywords(arguments))
+    done = convert(**given_arguments(arguments))
     return Result(done.facts, str(done))

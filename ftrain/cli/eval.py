@@ -11,7 +11,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_model(parser)
     add_data(parser, "a run's own data, or the shipped sample of MNIST")
     add_options(parser, "data", "label mean std image_size batch_size loss ignore_class")
-    add_options(parser, "hardware", "backend bits device target multipliers lanes strategy board")
+    hardware = "backend bits device target multipliers lanes parameters strategy board"
+    add_options(parser, "hardware", hardware)
 
 
 def run(arguments: argparse.Namespace) -> Result:

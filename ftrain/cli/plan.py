@@ -24,7 +24,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         parser, "FILE", "draw the roofline, the timeline and any scaling here (.png, .pdf, .svg)"
     )
     add_options(parser, "model", "batch_size label classes loss freeze")
-    add_options(parser, "hardware", "bits target multipliers lanes strategy devices parallel")
+    hardware = "bits target multipliers lanes parameters strategy devices parallel"
+    add_options(parser, "hardware", hardware)
 
 
 def run(arguments: argparse.Namespace) -> Result:

@@ -18,7 +18,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("inputs", nargs="+", metavar="INPUT", help=text)
     add_out(parser, "FILE", "also save the outputs, class maps and errors in this .npz file")
     add_options(parser, "data", "mean std image_size batch_size")
-    add_options(parser, "hardware", "backend bits device target multipliers lanes strategy board")
+    hardware = "backend bits device target multipliers lanes parameters strategy board"
+    add_options(parser, "hardware", hardware)
 
 
 def run(arguments: argparse.Namespace) -> Result:

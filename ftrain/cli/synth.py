@@ -2,8 +2,8 @@
 
 import argparse
 
-from ftrain.cli._designs import add_design, keywords
-from ftrain.cli._shared import Result, add_out
+from ftrain.cli._designs import add_design
+from ftrain.cli._shared import Result, add_out, given_arguments
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -18,5 +18,5 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> Result:
     from ftrain.synthesis.cores import synthesise
 
-    report = synthesise(**keywords(arguments))
+    report = synthesise(**given_arguments(arguments))
     return Result(report.facts, str(report))

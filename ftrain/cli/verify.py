@@ -13,7 +13,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     text = "what to check (default: rtl)"
     parser.add_argument("--backend", choices=("rtl", "emu", "ref", "board"), help=text)
     add_options(parser, "model", "batch_size seed loss freeze label mean std")
-    hardware = "bits device target multipliers lanes strategy waveform board"
+    hardware = "bits device target multipliers lanes parameters strategy waveform board"
     add_options(parser, "hardware", hardware)
 
 

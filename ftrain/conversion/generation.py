@@ -1,7 +1,6 @@
 """`convert`: the files of a model's hardware."""
 
 import json
-from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -53,7 +52,6 @@ def convert(
     *,
     hdl: str = "verilog",
     module: str | None = None,
-    parameters: Mapping[str, int] | None = None,
     forward_only: bool = False,
     data: Any = None,
     top: str = TOP,
@@ -62,19 +60,11 @@ def convert(
 ) -> Conversion:
     """Write the hardware that trains `model` into the folder `out`.
 
-    With `module`, the design has only what that module needs. `parameters` replace fields of the
-    `Design` that the planner chose. `settings` are the fields of `Recipe` and `Hardware`.
+    With `module`, the design has only what that module needs. `settings` are the fields of `Recipe`
+    and `Hardware`; among them, `parameters` replace fields of the `Design` that the planner chose.
     """
     check_names(hdl, top)
-    request = read_request(
-        model,
-        data,
-        settings,
-        module=module,
-        parameters=parameters,
-        forward_only=forward_only,
-        top=top,
-    )
+    request = read_request(model, data, settings, module=module, forward_only=forward_only, top=top)
     builds, suffix = request.builds, SUFFIXES[hdl]
     bench = f"{top}_tb.{suffix}"
     generated.claim(

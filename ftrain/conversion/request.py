@@ -1,6 +1,5 @@
 """From a model and its options to the designs that `convert` writes and `synth` builds."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -39,7 +38,6 @@ def read_request(
     settings: dict[str, Any],
     *,
     module: str | None = None,
-    parameters: Mapping[str, int] | None = None,
     forward_only: bool = False,
     top: str = TOP,
 ) -> Request:
@@ -53,7 +51,7 @@ def read_request(
         program = training_program(loaded.graph, recipe, recipe.batch_size)
     chosen = choose(program, hardware)
     hardware = replace(hardware, strategy=chosen.strategy)
-    image = Image(program, chosen.design.changed(parameters or {}))
+    image = Image(program, chosen.design)
     names = [job.module.name for job in image.jobs]
     if module is not None:
         groups = [[_find(module, names)]]

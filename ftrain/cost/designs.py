@@ -108,6 +108,14 @@ class Search:
         self._base = widened(widths, program)
 
     def best(self) -> Candidate:
+        """The planner's choice, with `--parameters` changed in it."""
+        chosen = self._quickest()
+        if not self.hardware.parameters:
+            return chosen
+        ways = list(self._strategies(chosen.design.changed(dict(self.hardware.parameters))))
+        return next((way for way in ways if way.fits), ways[0])
+
+    def _quickest(self) -> Candidate:
         """Of those as good as the quickest, the one with the usual shape and buffers."""
         room = {name: max(n * FILL[name], 1) for name, n in self.target.room.items()}
         pool = list(self.candidates(most=self.target.room["dsp"]))
@@ -156,7 +164,7 @@ class Search:
         return None
 
     def _nearest(self, design: Design) -> str:
-        free = dataclasses.replace(self.hardware, multipliers=None, lanes=None)
+        free = dataclasses.replace(self.hardware, multipliers=None, lanes=None, parameters=())
         pool = [c for c in Search(self.program, free).candidates(design.multipliers) if c.fits]
         if not pool:
             return "no design fits it, so use fewer --bits or a larger --target"

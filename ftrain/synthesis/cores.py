@@ -1,7 +1,6 @@
 """`synth`: a model's hardware, through the flow."""
 
 import dataclasses
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +21,6 @@ def synthesise(
     out: PathLike,
     *,
     module: str | None = None,
-    parameters: Mapping[str, int] | None = None,
     forward_only: bool = False,
     data: Any = None,
     clock_mhz: float | None = None,
@@ -37,9 +35,7 @@ def synthesise(
     """
     if clock_mhz is not None and not 1 <= clock_mhz <= 1000:
         raise FtrainError(f"--clock-mhz must be from 1 to 1000, not {clock_mhz}")
-    request = read_request(
-        model, data, settings, module=module, parameters=parameters, forward_only=forward_only
-    )
+    request = read_request(model, data, settings, module=module, forward_only=forward_only)
     check_fits(request.image.program, request.hardware, [b.design for b in request.builds])
     target = load_target(request.hardware.target)
     target = dataclasses.replace(target, clock_mhz=clock_mhz or target.clock_mhz)

@@ -45,5 +45,10 @@ def open_backend(hardware: Hardware) -> Backend:
                 raise FtrainError(
                     f"{backend.transport.name} has {found} {option}; leave out --{option}"
                 )
+        built = backend.design
+        assert built
+        if built.changed(dict(hardware.parameters)) != built:
+            has = " ".join(f"{name}={getattr(built, name):d}" for name, _ in hardware.parameters)
+            raise FtrainError(f"{backend.transport.name} has {has}; leave out --parameters")
         opened.pop_all()
     return backend

@@ -1,8 +1,12 @@
 """What `convert` refuses, before it converts anything."""
 
+import json
+
 import pytest
 
 import ftrain
+from ftrain.cli import main
+from ftrain.conversion.request import read_request
 from ftrain.errors import FtrainError
 
 
@@ -16,6 +20,7 @@ from ftrain.errors import FtrainError
         ({"parameters": {"sum_bits": 28}}, "needs sum_bits of .*the design has 28"),
         ({"parameters": {"units": 1}}, "needs the unit"),
         ({"parameters": {"rows": 4}}, "a design has no rows, only bits, lanes"),
+        ({"parameters": "columns"}, "parameters= takes names with whole numbers"),
         ({"module": "conv9"}, "no module 'conv9', only: conv1"),
         ({"bits": "float"}, "bits='float' runs only on"),
         ({"hdl": "chisel"}, "hdl= must be verilog or vhdl"),
@@ -26,6 +31,18 @@ def test_impossible_parameters_are_named_with_their_limit(options, message, tmp_
     with pytest.raises(FtrainError, match=message):
         ftrain.convert("lenet5", tmp_path / "out", **options)
     assert not (tmp_path / "out").exists()
+
+
+def test_plan_and_convert_take_the_same_parameters_to_the_same_design(capsys):
+    assert (
+        main("plan mlp --multipliers 16 --parameters columns=8 weight-rows=64 --json".split()) == 0
+    )
+    facts = json.loads(capsys.readouterr().out)
+    options = {"multipliers": 16, "parameters": {"columns": 8, "weight_rows": 64}}
+    (build,) = read_request("mlp", None, options).builds
+    assert facts["design"] == build.design.parameters()
+    assert (build.design.columns, build.design.weight_rows) == (8, 64)
+    assert facts["resources"]["dsp"] == build.design.multipliers
 
 
 def test_a_users_file_is_not_overwritten(tmp_path):

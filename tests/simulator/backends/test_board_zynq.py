@@ -73,6 +73,7 @@ def test_an_interrupt_frees_memory_only_once_the_core_is_idle(board, pynq, monke
     [
         ({"bits": 8}, "words of 12 bits, not 8"),
         ({"multipliers": 128}, "has 16 multipliers"),
+        ({"parameters": {"columns": 4}}, "has columns=2"),
         ({"strategy": "per-module"}, "one bitstream"),
         ({"board": None}, "needs board="),
     ],
