@@ -8,7 +8,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
-_SWITCHES = {"force": "force=True", "augment": "augment=True", "no-eval": "evaluate=False"}
+_SWITCHES = {
+    "force": "force=True",
+    "augment": "augment=True",
+    "no-eval": "evaluate=False",
+    "forward-only": "forward_only=True",
+}
 _FLAGS = (
     "backend|base-momentum|batch-norm|batch-norm-steps|batch-size|bits|board|class-weights|classes|"
     "clip|clock-mhz|data|device|devices|epochs|freeze|gamma|hdl|head-lr|ignore-class|image-size|"

@@ -5,7 +5,7 @@ from typing import Any
 
 from ftrain.errors import FtrainError
 from ftrain.loading import model_sources, pairing, run_data
-from ftrain.onnx import metadata, rewriter, writer
+from ftrain.onnx import exporting
 from ftrain.runs.run import Run
 from ftrain.utilities import files
 from ftrain.utilities.files import PathLike
@@ -24,8 +24,7 @@ def export(model: Any, out: PathLike, *, force: bool = False) -> dict[str, Any]:
     if loaded.graph.parameters.keys() - loaded.weights.keys():
         raise FtrainError(f"{loaded.name} has no weights yet; train it, and export the run")
     run_data.recall_samples(source, loaded)
-    proto = rewriter.rewrite(loaded) if loaded.origin else writer.write(loaded)
-    facts = metadata.write(proto, loaded)
+    proto, facts = exporting.exported(loaded)
     files.write_atomically(out, proto.SerializeToString())
     weights = {tensor.name for tensor in proto.graph.initializer}
     (sample,) = (value for value in proto.graph.input if value.name not in weights)

@@ -23,6 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_out(
         parser, "FILE", "draw the roofline, the timeline and any scaling here (.png, .pdf, .svg)"
     )
+    parser.add_argument("--forward-only", action="store_true", help="plan inference, not training")
     add_options(parser, "model", "batch_size label classes loss freeze")
     hardware = "bits target multipliers lanes parameters strategy devices parallel"
     add_options(parser, "hardware", hardware)
@@ -31,7 +32,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> Result:
     from ftrain.planning import plan
 
-    found = plan(arguments.model, arguments.data, **given_options(arguments))
+    options = {**given_options(arguments), "forward_only": arguments.forward_only}
+    found = plan(arguments.model, arguments.data, **options)
     lines = [_heading(found.facts), "", _modules(found.facts), "", *_totals(found)]
     if arguments.out:
         from ftrain.runs.plots import save
@@ -89,6 +91,11 @@ def _totals(found: "Plan") -> list[str]:
         f"End to end  {facts['images_per_second']:,.1f} images/s; "
         f"{1000 * facts['seconds_per_step']:,.2f} ms a step ({', '.join(busy)})",
     ]
+    if "latency_cycles" in facts:
+        lines.append(
+            f"Latency     {facts['latency_cycles']:,} cycles, {1000 * facts['latency_seconds']:,.3f} "
+            "ms for one sample, on the core"
+        )
     if scaling := facts.get("scaling"):
         rows = [[round(value) for value in row] for row in zip(*scaling.values(), strict=True)]
         lines += ["", table(["devices", "data, images/s", "pipeline, images/s"], rows)]

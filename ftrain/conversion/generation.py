@@ -6,10 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from ftrain.conversion import overlay
-from ftrain.conversion.benches import SUFFIXES, render_bench
+from ftrain.conversion.benches import SUFFIXES, Checker, render_bench
 from ftrain.conversion.request import Request, read_request
+from ftrain.conversion.vectors import make_vectors
 from ftrain.hdl.emit import TOP, check_names, emit
-from ftrain.isa import registers
+from ftrain.isa import formats, registers
+from ftrain.isa.design import Design
 from ftrain.targets import load_target
 from ftrain.utilities import generated
 from ftrain.utilities.files import PathLike
@@ -42,6 +44,8 @@ class Conversion:
             for d in self.facts["designs"]
         ]
         lines += [f"Sources: {' '.join(self.sources)}", f"Test bench: {self.testbench}"]
+        if not self.facts["trains"]:
+            lines.append("It holds no weights: `ftrain deploy` adds their image, and a C driver")
         scripts = self.facts["scripts"]
         return "\n".join(lines + [f"For Vivado, and not run here: {path}" for path in scripts])
 
@@ -77,7 +81,7 @@ def convert(
     for build in builds:
         sources.update(emit(build.design, hdl, build.top))
     target = load_target(request.hardware.target)
-    scripts = overlay.vendor_files(builds[0].design, target, builds[0].top, list(sources))
+    scripts = overlay.vendor_files(builds, target, list(sources))
     manifest = {
         "top": builds[0].top,
         "hdl": hdl,
@@ -86,10 +90,11 @@ def convert(
         "scripts": list(scripts),
         **_describe(request),
     }
+    checkers = [Checker(build, make_vectors(build.design)) for build in builds]
     files = {
         **sources,
         **scripts,
-        bench: render_bench(top, builds, hdl, list(sources)),
+        bench: render_bench(top, checkers, hdl, list(sources)),
         MANIFEST: json.dumps(manifest, indent=2) + "\n",
     }
     generated.write_files(out, files, force)
@@ -112,4 +117,19 @@ def _describe(request: Request) -> dict[str, Any]:
             for top, design, modules in request.builds
         ],
         "registers": registers.OFFSETS,
+        "descriptors": describe_formats(image.design),
+    }
+
+
+def describe_formats(design: Design) -> dict[str, Any]:
+    """Each kind of record's size, and the lowest bit and the width of each of its fields."""
+    return {
+        kind: {
+            "bits": layout.bits,
+            "fields": {
+                name: {"offset": layout.offsets[name], "bits": bits}
+                for name, bits in layout.widths.items()
+            },
+        }
+        for kind, layout in formats.formats(design)._asdict().items()
     }

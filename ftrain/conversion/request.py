@@ -8,11 +8,11 @@ from ftrain.compiler.image import Image
 from ftrain.cost.designs import PER_MODULE, choose
 from ftrain.errors import FtrainError
 from ftrain.hdl.emit import TOP
-from ftrain.ir.lowering import lower_inference
 from ftrain.isa.design import Design, Unit
 from ftrain.loading import pairing
 from ftrain.numbers import integer_words, word_format
 from ftrain.options import Hardware, Recipe
+from ftrain.planning.forward import read_forward
 from ftrain.planning.plans import training_program
 
 
@@ -41,13 +41,14 @@ def read_request(
     forward_only: bool = False,
     top: str = TOP,
 ) -> Request:
-    given, hardware = options.split(settings)
-    recipe = Recipe(**given)
-    words = integer_words(word_format(recipe.bits))
-    loaded = pairing.sized_model(model, data, recipe)
     if forward_only:
-        program = lower_inference(loaded.graph, words, recipe.batch_size).program
+        planned = read_forward(model, data, settings)
+        loaded, program, hardware = planned.model, planned.program, planned.hardware
     else:
+        given, hardware = options.split(settings)
+        recipe = Recipe(**given)
+        integer_words(word_format(recipe.bits))
+        loaded = pairing.sized_model(model, data, recipe)
         program = training_program(loaded.graph, recipe, recipe.batch_size)
     chosen = choose(program, hardware)
     hardware = replace(hardware, strategy=chosen.strategy)
@@ -61,7 +62,7 @@ def read_request(
         groups = [list(range(len(names)))]
     found: dict[Design, list[str]] = {}
     for group in groups:
-        design = image.reduced(group) if forward_only else image.design_for(group)
+        design = image.design_for(group)
         found.setdefault(design, []).extend(names[index] for index in group)
     builds = [
         Build(top if len(found) == 1 else f"{top}_{_units_name(design.units)}", design, modules)

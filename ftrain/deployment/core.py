@@ -16,33 +16,28 @@ from ftrain.options import Recipe
 from ftrain.synthesis import Project
 
 
-@dataclass(frozen=True)
-class Core:
-    model: Model  # with the exponents that are built in: `predict` on it gives the core's results
+@dataclass(frozen=True, repr=False)
+class Deployed:
+    """What both kinds of core have."""
+
+    model: Model  # with the ranges that the core uses: `predict` on it gives the core's results
     top: str
     hdl: str
     sources: list[str]  # paths, in the order to compile them
     testbench: str
-    graph: str
-    dot: str
     bits: int
     input_exponent: int
     output_exponent: int
-    interval: int
-    latency_cycles: (
-        int  # from the clock edge that takes a sample to the first that can take its result
-    )
+    latency_cycles: int
     multipliers: int
-    adders: int
-    tables: int
 
     def encode(self, samples: Any) -> np.ndarray:
-        """The words of `s_axis_tdata` for whatever `predict` takes, a row for each sample."""
+        """The input words for whatever `predict` takes, a row for each sample."""
         x = read_samples([samples], Recipe(), self.model)[1]
         return self._data.minibatch(np.asarray(x)).words.reshape(len(x), -1)
 
     def decode(self, words: np.ndarray) -> np.ndarray:
-        """The network's outputs from the words of `m_axis_tdata`, a quantity in its own unit."""
+        """The network's outputs from its output words, a quantity in its own unit."""
         return self.model.in_own_unit(np.ldexp(np.asarray(words, np.float64), self.output_exponent))
 
     @property
@@ -63,7 +58,6 @@ class Core:
             **vars(self),
             "model": model.name,
             "weights_sha256": model.weights_sha256,
-            "lane_bits": LANE_BITS,
             "input_shape": model.graph.input_shape,
             "output_count": model.graph.output_count,
             "preprocess": dataclasses.asdict(model.preprocess),
@@ -74,8 +68,30 @@ class Core:
             "targets": model.target_names,
             "multi_label": model.multi_label,
             "target_scale": model.target_scale and dataclasses.asdict(model.target_scale),
-            "basis": {"latency_cycles": "modelled; the test bench checks it"},
         }
+
+    def __repr__(self) -> str:
+        kind = type(self).__name__
+        return f"<{kind} {self.top} of {self.model.name}: {self.multipliers} multipliers>"
+
+
+@dataclass(frozen=True, repr=False)
+class Core(Deployed):
+    """A pipelined core.
+
+    Its latency is from the clock edge that takes a sample to the first that can take its result.
+    """
+
+    graph: str
+    dot: str
+    interval: int
+    adders: int
+    tables: int
+
+    @property
+    def facts(self) -> dict[str, Any]:
+        basis = {"latency_cycles": "modelled; the test bench checks it"}
+        return {**super().facts, "kind": "pipelined", "lane_bits": LANE_BITS, "basis": basis}
 
     def __str__(self) -> str:
         pace = "clock" if self.interval == 1 else f"{self.interval} clocks"
@@ -93,6 +109,3 @@ class Core:
             f"Sources: {' '.join(self.sources)}\nTest bench: {self.testbench}\n"
             f"Graph: {self.graph} {self.dot}"
         )
-
-    def __repr__(self) -> str:
-        return f"<Core {self.top} of {self.model.name}: {self.multipliers} multipliers>"

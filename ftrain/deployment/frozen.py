@@ -7,11 +7,12 @@ import numpy as np
 from ftrain.backends import ref
 from ftrain.ir import specs
 from ftrain.ir.graph import INPUT
+from ftrain.ir.lowered import Lowered
 from ftrain.ir.lowering import lower_inference
 from ftrain.ir.specs import Arguments, Array
 from ftrain.models.model import Model
-from ftrain.numbers import Format
-from ftrain.quant.exponents import Scaler
+from ftrain.numbers import Format, integer_words
+from ftrain.quant.exponents import Scaler, Scaling, Writer
 from ftrain.quant.master_weights import MasterWeights
 from ftrain.quant.parameters import DeviceParameters
 
@@ -61,6 +62,14 @@ class Frozen:
         return self.steps[-1].name
 
 
+def stored_scaling(model: Model, lowered: Lowered, write: Writer) -> Scaling:
+    """The exponents of a calibrated model's forward pass. `write` gets its weights and tables."""
+    words = integer_words(lowered.program.words)
+    parameters = DeviceParameters(lowered, MasterWeights(model.weights), model.offsets)
+    given = {INPUT: model.ranges[INPUT] - (words.bits - 1)}
+    return Scaler(lowered, parameters, write).scale(given, model.ranges)
+
+
 def freeze(model: Model, words: Format) -> Frozen:
     """The model must be calibrated, and have no convolution or pool."""
     lowered = lower_inference(model.graph, words, 1, model.offsets)
@@ -69,9 +78,7 @@ def freeze(model: Model, words: Format) -> Frozen:
     def keep(array: Array, values: np.ndarray) -> None:
         arrays[array.name] = values.astype(np.int64)
 
-    parameters = DeviceParameters(lowered, MasterWeights(model.weights), model.offsets)
-    scaler = Scaler(lowered, parameters, keep)
-    scaling = scaler.scale({INPUT: model.ranges[INPUT] - (words.bits - 1)}, model.ranges)
+    scaling = stored_scaling(model, lowered, keep)
     steps: list[Operation] = []
     for spec in lowered.program.specs:
         arguments = scaling.arguments[spec.name]

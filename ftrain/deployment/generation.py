@@ -1,27 +1,18 @@
-"""`deploy`: the files of a core."""
+"""`deploy`: a trained network as hardware that runs without Python."""
 
-import dataclasses
-import json
-from collections import Counter
-from pathlib import Path
+import logging
 from typing import Any
 
-import numpy as np
-
-from ftrain.deployment import drawing, limits, samples
-from ftrain.deployment.circuit import build_circuit
+from ftrain.deployment import forward_core, limits, pipelined, samples
 from ftrain.deployment.core import Core
-from ftrain.deployment.frozen import freeze
-from ftrain.hdl.emit import check_names, emit_block
-from ftrain.ir.graph import INPUT
-from ftrain.isa.netlist import LANE_BITS
+from ftrain.deployment.forward_core import ForwardCore
+from ftrain.errors import FtrainError
+from ftrain.hdl.emit import TOP, check_names
 from ftrain.loading import pairing
 from ftrain.numbers import integer_words, word_format
-from ftrain.utilities import generated
 from ftrain.utilities.files import PathLike
 
-TOP = "ftrain_network"
-_GRAPH, _DOT, _MANIFEST = "graph.json", "graph.dot", "manifest.json"
+log = logging.getLogger(__name__)
 
 
 def deploy(
@@ -29,87 +20,47 @@ def deploy(
     out: PathLike,
     *,
     hdl: str = "verilog",
-    interval: int = 1,
+    interval: int | None = None,
     multipliers: int | None = None,
+    forward_only: bool = False,
+    target: Any = None,
+    lanes: int | None = None,
+    parameters: Any = None,
+    batch_size: int | None = None,
     data: Any = None,
-    top: str = TOP,
+    top: str | None = None,
     force: bool = False,
     bits: int | None = None,
     mean: Any = None,
     std: Any = None,
     label: str | None = None,
-) -> Core:
-    """Write a core that takes a sample every `interval` clocks into the folder `out`.
+    image_size: Any = None,
+) -> Core | ForwardCore:
+    """Write the hardware that runs `model` into the folder `out`.
 
-    It has at most `multipliers` multipliers; adders do the rest. The samples of `data` go into the
-    test bench, and give exponents to a model that has none stored.
+    A small dense network becomes a pipelined core that takes a sample every `interval` clocks, with
+    at most `multipliers` multipliers. Any other gets the forward-only core, an image for its memory
+    and a C driver; `forward_only`, or an option of that core's design, asks for those in any case.
+    The samples of `data` go into the test bench, and give ranges to a model that has none stored.
     """
-    from ftrain.modules.pipeline import instantiate
-
-    check_names(hdl, top)
-    limits.check_options(interval, multipliers)
-    settings = {"bits": bits, "mean": mean, "std": std, "label": label}
-    source, recipe, _ = pairing.open_source(model, settings)
+    check_names(hdl, TOP if top is None else top)
+    limits.check_options(1 if interval is None else interval, multipliers)
+    design = {"target": target, "lanes": lanes, "parameters": parameters, "batch_size": batch_size}
+    forward_only = forward_only or any(value is not None for value in design.values())
+    if forward_only and interval is not None:
+        raise FtrainError("--interval is for the pipelined core, not for the forward-only one")
+    reading = {"bits": bits, "mean": mean, "std": std, "label": label, "image_size": image_size}
+    source, recipe, hardware = pairing.open_source(model, {**reading, **design})
     words = integer_words(word_format(recipe.bits))
     trained, x = samples.read_samples(source, data, recipe)
-    limits.check_graph(trained.graph, trained.name)
-    suffix = "v" if hdl == "verilog" else "vhd"
-    bench = f"{top}_tb.{suffix}"
-    generated.claim(out, (f"{top}.{suffix}", bench, _GRAPH, _DOT, _MANIFEST), force, (model, data))
-
-    if x is not None:
-        pairing.check_width(trained, recipe, x)
-    samples.calibrate(trained, words, x, recipe.seed)
-    network = freeze(trained, words)
-    circuit = build_circuit(network, int(interval), multipliers)
-    texts = emit_block(instantiate, dataclasses.asdict(circuit.netlist), hdl=hdl, top=top)
-    core = Core(
-        model=trained,
-        top=top,
-        hdl=hdl,
-        sources=[str(Path(out, name)) for name in texts],
-        testbench=str(Path(out, bench)),
-        graph=str(Path(out, _GRAPH)),
-        dot=str(Path(out, _DOT)),
-        bits=words.bits,
-        input_exponent=network.exponents[INPUT],
-        output_exponent=network.exponents[network.output],
-        interval=circuit.netlist.interval,
-        latency_cycles=circuit.netlist.cycles + 1,  # through the queue
-        **drawing.operators(sum(circuit.counts.values(), Counter())),
-    )
-    description = drawing.describe(trained.graph, network, circuit)
-    files = {
-        **texts,
-        bench: render_bench(core, *samples.bench_vectors(trained, network, x, recipe.seed)),
-        _GRAPH: json.dumps(description, indent=2) + "\n",
-        _DOT: drawing.as_dot(description),
-        _MANIFEST: json.dumps(_manifest(core), indent=2) + "\n",
-    }
-    generated.write_files(out, files, force)
-    return core
-
-
-def render_bench(core: Core, inputs: np.ndarray, expected: np.ndarray) -> str:
-    """A test bench that sends these words, a row for each sample, and expects those."""
-    return generated.render(
-        __package__,
-        "bench" + Path(core.testbench).suffix,
-        core=core,
-        vectors=[
-            (_hex(sample), _hex(result)) for sample, result in zip(inputs, expected, strict=True)
-        ],
-        input_bits=inputs.shape[1] * LANE_BITS,
-        output_bits=expected.shape[1] * LANE_BITS,
-        names=" ".join(Path(path).name for path in (*core.sources, core.testbench)),
-    )
-
-
-def _hex(words: np.ndarray) -> str:
-    return words[::-1].astype(">i2").tobytes().hex()
-
-
-def _manifest(core: Core) -> dict[str, Any]:
-    """Its paths are relative, so that the folder can move."""
-    names = {key: Path(getattr(core, key)).name for key in ("testbench", "graph", "dot")}
-    return {**core.facts, **names, "sources": [Path(path).name for path in core.sources]}
+    job = samples.Job(trained, words, recipe, x, out, hdl, force, inputs=(model, data, target))
+    if not forward_only:
+        try:
+            return pipelined.write(job, top or pipelined.TOP, interval or 1, multipliers)
+        except limits.TooLarge as error:
+            if interval is not None:
+                raise FtrainError(
+                    f"{error.args[0]}; without --interval, it gets the forward-only core"
+                ) from None
+            log.info("Writing the forward-only core, as %s", error)
+    return forward_core.write(job, top or TOP, hardware, multipliers)

@@ -1,4 +1,4 @@
-"""What a fixed core cannot hold."""
+"""What the pipelined core cannot hold."""
 
 import math
 
@@ -15,8 +15,11 @@ MAX_INTERVAL = 4096
 MAX_OPERATORS = 4096  # multipliers, and signed digits that go to adders
 MAX_TABLES = 64
 
-_SPATIAL = ops.ConvTranspose | ops.Interpolate | ops.Recurrent
-_CONVERT = "`ftrain convert MODEL --forward-only` makes a design for it, with its weights in DRAM"
+_SPATIAL = ops.Conv | ops.Pool | ops.ConvTranspose | ops.Interpolate | ops.Recurrent
+
+
+class TooLarge(FtrainError):
+    """The pipelined core cannot hold a network."""
 
 
 def check_options(interval: int, multipliers: int | None) -> None:
@@ -33,16 +36,10 @@ def check_options(interval: int, multipliers: int | None) -> None:
 
 def check_graph(graph: Graph, name: str) -> None:
     for layer in graph.layers:
-        if isinstance(layer.op, ops.Conv | ops.Pool):
-            raise FtrainError(
-                f"deploy takes dense networks, and {name} is convolutional (layer {layer.name!r}); "
-                + _CONVERT
-            )
         if isinstance(layer.op, _SPATIAL):
-            kind = f"a {type(layer.op).__name__}"
-            raise FtrainError(
-                f"deploy takes dense networks, and the layer {layer.name!r} of {name} is {kind}; "
-                + _CONVERT
+            raise TooLarge(
+                f"the pipelined core takes dense networks, and the layer {layer.name!r} of {name} "
+                f"is a {type(layer.op).__name__}"
             )
     weights = count_macs(graph)[0].total()
     width = max(map(math.prod, graph.shapes.values()))
@@ -51,9 +48,8 @@ def check_graph(graph: Graph, name: str) -> None:
         (width, MAX_WIDTH, "values a layer"),
     ):
         if count > most:
-            raise FtrainError(
-                f"{name} is too large to deploy: it has {count:,} {what}, and the limit is "
-                f"{most:,}; {_CONVERT}"
+            raise TooLarge(
+                f"{name} has {count:,} {what}, and the pipelined core takes {most:,}"
             )
 
 
@@ -61,10 +57,10 @@ def fits(operators: int, tables: int) -> bool:
     return operators <= MAX_OPERATORS and tables <= MAX_TABLES
 
 
-def too_much_logic(interval: int, operators: int, tables: int, fitting: int | None) -> FtrainError:
-    remedy = f"--interval {fitting} fits, or " if fitting else ""
-    return FtrainError(
-        f"the network is too large to deploy at --interval {interval}: it takes {operators:,} "
-        f"multipliers and adders, and {tables:,} tables, where the limits are {MAX_OPERATORS:,} "
-        f"and {MAX_TABLES}; {remedy}{_CONVERT}"
+def too_much_logic(interval: int, operators: int, tables: int, fitting: int | None) -> TooLarge:
+    remedy = f"; --interval {fitting} fits" if fitting else ""
+    return TooLarge(
+        f"the network is too large for the pipelined core at --interval {interval}: it takes "
+        f"{operators:,} multipliers and adders, and {tables:,} tables, where the limits are "
+        f"{MAX_OPERATORS:,} and {MAX_TABLES}{remedy}"
     )

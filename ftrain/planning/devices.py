@@ -16,6 +16,8 @@ from ftrain.numbers import ceil_div
 from ftrain.options import Hardware
 from ftrain.targets import load_target
 
+# The most cycles that a plan prices from descriptors.
+THOROUGH = 1e9
 # A start's settings, registers and reports each cross the link by themselves.
 _START_EXCHANGES = 2 * len(STREAMS) + 7
 # Up to this many blocks of the batch are followed. The cost of more lies on a line through two.
@@ -27,7 +29,7 @@ _FOLLOWED_JOBS = 128
 class ModelledDevice:
     """Following descriptors takes time, so a program past `most_cycles` gets the analytic model."""
 
-    def __init__(self, program: Program, hardware: Hardware, most_cycles: float) -> None:
+    def __init__(self, program: Program, hardware: Hardware, most_cycles: float = THOROUGH) -> None:
         self.target = load_target(hardware.target)
         self.choice = choose(program, hardware)
         self.design = design = self.choice.design

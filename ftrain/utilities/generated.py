@@ -22,15 +22,15 @@ def claim(
         refuse_to_overwrite(Path(folder, name), force, read)
 
 
-def write_files(folder: PathLike, files: Mapping[str, str], force: bool) -> None:
+def write_files(folder: PathLike, files: Mapping[str, str | bytes], force: bool) -> None:
     claim(folder, files, force)
-    for name, text in files.items():
+    for name, content in files.items():
         path = Path(folder, name)
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
         except OSError as error:
             raise FtrainError(f"cannot make the folder {path.parent}: {error.strerror}") from None
-        write_atomically(path, text.encode())
+        write_atomically(path, content.encode() if isinstance(content, str) else content)
 
 
 def render(package: str, template: str, **values: Any) -> str:

@@ -7,11 +7,11 @@ import numpy as np
 
 import ftrain
 from ftrain.conversion import Conversion
-from ftrain.deployment import Core
-from ftrain.deployment.generation import render_bench
+from ftrain.deployment import Core, ForwardCore
+from ftrain.deployment.pipelined import render_bench
 
 
-def simulate(core: Core | Conversion) -> subprocess.CompletedProcess[str]:
+def simulate(core: Core | ForwardCore | Conversion) -> subprocess.CompletedProcess[str]:
     files = [Path(path).name for path in (*core.sources, core.testbench)]
     bench = Path(core.testbench)
     folder = bench.parent

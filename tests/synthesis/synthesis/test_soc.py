@@ -10,6 +10,7 @@ from litex_boards.platforms.lambdaconcept_ecpix5 import Platform
 import ftrain
 from ftrain.backends.board import zynq
 from ftrain.conversion import overlay
+from ftrain.conversion.request import Build
 from ftrain.errors import FtrainError
 from ftrain.isa.design import Design
 from ftrain.synthesis import soc
@@ -45,7 +46,7 @@ def test_only_a_board_gets_a_soc_or_an_overlay():
     for name in ("ecp5-85f", "kria-k26"):
         target = ftrain.load_target(name)
         assert soc.soc_project(DESIGN, target) is None
-        assert overlay.vendor_files(DESIGN, target, "top", ["top.v"]) == {}
+        assert overlay.vendor_files([Build("top", DESIGN, [])], target, ["top.v"]) == {}
 
 
 def test_a_soc_that_cannot_be_made_is_refused_with_the_remedy(monkeypatch):
