@@ -92,10 +92,8 @@ def _totals(found: "Plan") -> list[str]:
         f"{1000 * facts['seconds_per_step']:,.2f} ms a step ({', '.join(busy)})",
     ]
     if "latency_cycles" in facts:
-        lines.append(
-            f"Latency     {facts['latency_cycles']:,} cycles, {1000 * facts['latency_seconds']:,.3f} "
-            "ms for one sample, on the core"
-        )
+        cycles, ms = facts["latency_cycles"], 1000 * facts["latency_seconds"]
+        lines.append(f"Latency     {cycles:,} cycles, {ms:,.3f} ms for one sample, on the core")
     if scaling := facts.get("scaling"):
         rows = [[round(value) for value in row] for row in zip(*scaling.values(), strict=True)]
         lines += ["", table(["devices", "data, images/s", "pipeline, images/s"], rows)]

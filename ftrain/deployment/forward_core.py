@@ -148,7 +148,9 @@ def _vectors(job: samples.Job, network: NetworkImage) -> Vectors:
     mask.view("<i2")[at], expected.view("<i2")[at] = -1, outputs
     writes = [(registers.OFFSETS[name], n) for name, n in network.start(len(inputs)).items()]
     memory, mask, expected = (a.reshape(-1, design.beat_bytes) for a in (memory, mask, expected))
-    return Vectors(memory, [Trial(f"the network, on {len(inputs)} samples", writes, mask, expected)])
+    return Vectors(
+        memory, [Trial(f"the network, on {len(inputs)} samples", writes, mask, expected)]
+    )
 
 
 def _as_onnx(job: samples.Job) -> bytes:

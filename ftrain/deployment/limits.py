@@ -48,9 +48,7 @@ def check_graph(graph: Graph, name: str) -> None:
         (width, MAX_WIDTH, "values a layer"),
     ):
         if count > most:
-            raise TooLarge(
-                f"{name} has {count:,} {what}, and the pipelined core takes {most:,}"
-            )
+            raise TooLarge(f"{name} has {count:,} {what}, and the pipelined core takes {most:,}")
 
 
 def fits(operators: int, tables: int) -> bool:

@@ -19,6 +19,8 @@ from ftrain.numbers import word_format
 from ftrain.options import Hardware, Recipe
 from ftrain.parallel.groups import check_devices
 from ftrain.parallel.schedule import COMPUTE, LINK, RECONFIGURATION
+from ftrain.planning import forward
+from ftrain.planning.devices import THOROUGH
 from ftrain.planning.timeline import MODES, Entry, StepTimeline, model_step
 from ftrain.runs.run import Run
 
@@ -26,26 +28,35 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 DEVICE_COUNTS = (1, 2, 4, 8, 16, 32, 64)
-# The most cycles that are priced from descriptors: for a plan, and for each point of its scaling.
-_THOROUGH, _QUICK = 1e9, 1e7
+# The most cycles that are priced from descriptors, for each point of a plan's scaling.
+_QUICK = 1e7
 # A module whose array and memory are both less busy than this is bound by neither.
 _BUSY = 0.6
 
 
-def plan(model: Any, data: Any = None, **settings: Any) -> "Plan":
+def plan(model: Any, data: Any = None, *, forward_only: bool = False, **settings: Any) -> "Plan":
     """`settings` are the fields of `Recipe` and `Hardware`. `data` only sizes the model.
 
+    With `forward_only`, a step is the inference of one batch, on the core that `deploy` writes.
     A design that its target cannot hold is refused; if no target is named, the plan notes that.
     """
+    if forward_only:
+        asked = forward.read_forward(model, data, settings)
+        found = Plan(asked.model.name, asked.program, asked.hardware, asked.arrays)
+    else:
+        found = _training_plan(model, data, settings)
+    if found.hardware.target and found.misfit:
+        raise FtrainError(found.misfit)
+    return found
+
+
+def _training_plan(model: Any, data: Any, settings: dict[str, Any]) -> "Plan":
     given, hardware = options.split(settings)
     check_devices(hardware)
     recipe = Recipe(**given)
     loaded = pairing.sized_model(model, data, recipe)
     lowered = _lowered(loaded.graph, recipe, recipe.batch_size)
-    found = Plan(loaded.name, lowered.program, hardware, _frozen_arrays(lowered))
-    if hardware.target and found.misfit:
-        raise FtrainError(found.misfit)
-    return found
+    return Plan(loaded.name, lowered.program, hardware, _frozen_arrays(lowered))
 
 
 def training_program(graph: Graph, recipe: Recipe, samples: int) -> Program:
@@ -98,7 +109,7 @@ class Plan:
     frozen: frozenset[str] = frozenset()  # the arrays that no step sends
 
     def __post_init__(self) -> None:
-        self.step: StepTimeline = model_step(self.program, self.hardware, _THOROUGH, self.frozen)
+        self.step: StepTimeline = model_step(self.program, self.hardware, THOROUGH, self.frozen)
         self._device = max(self.step.devices.values(), key=lambda device: device.dram_bytes)
         self.target = self._device.target
 
@@ -122,7 +133,7 @@ class Plan:
     @cached_property
     def candidates(self) -> list[Candidate]:
         """Whatever the options, up to twice the multipliers that the target has."""
-        free = dataclasses.replace(self.hardware, multipliers=None, lanes=None)
+        free = dataclasses.replace(self.hardware, multipliers=None, lanes=None, parameters=())
         most = max(2 * self.target.room["dsp"], self.design.multipliers)
         return list(Search(self._device.image.program, free).candidates(most))
 
@@ -175,6 +186,8 @@ class Plan:
         facts["peak_dram_bytes_per_second"] = max(
             m["dram_bytes_per_second"] for m in facts["modules"]
         )
+        if not self.program.training:
+            facts.update(forward.latency(device, step.hardware.strategy))
         if step.hardware.devices > 1:
             facts["scaling"] = {"devices": DEVICE_COUNTS, **self.scaling}
         return facts

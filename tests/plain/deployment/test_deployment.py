@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import ftrain
 from ftrain import cli
-from ftrain.deployment import adders, deploy, drawing
+from ftrain.deployment import adders, deploy, drawing, forward_core
 from ftrain.deployment.folding import fold
 from ftrain.ir import ops
 from ftrain.ir.graph import Graph
@@ -92,6 +92,24 @@ def test_a_model_without_exponents_or_data_says_what_it_assumed(tmp_path, caplog
     assert core.encode([[1.0, -100.0]]).tolist() == [[256, -2047]]
 
 
+@pytest.mark.parametrize(
+    ("sizes", "options", "kind"),
+    [
+        ((2, 1), {}, "pipelined"),
+        ((2, 1), {"forward_only": True}, "forward-only"),
+        ((100, 50), {}, "forward-only"),
+        ((2000, 1), {}, "forward-only"),
+    ],
+)
+def test_a_network_gets_the_core_that_holds_it(sizes, options, kind, tmp_path, monkeypatch):
+    monkeypatch.setattr(forward_core, "emit", lambda design, hdl, top: {f"{top}.v": ""})
+    facts = deploy(dense.chain(*sizes), tmp_path, **options).facts
+    manifest = json.loads((tmp_path / "manifest.json").read_text())
+    assert facts["kind"] == manifest["kind"] == kind
+    assert all((tmp_path / name).is_file() for name in manifest.get("c_sources", ()))
+    assert ("c_sources" in manifest) == (kind == "forward-only")
+
+
 def _convolutional():
     model = ftrain.load_model("lenet5")
     model.initialise(0)
@@ -107,10 +125,13 @@ def _untrained():
 @pytest.mark.parametrize(
     ("model", "options", "message"),
     [
-        (_convolutional, {}, "convolutional .*'conv1'.*convert MODEL --forward-only"),
-        (lambda: dense.chain(784, 256), {}, "200,704 weights.*convert MODEL --forward-only"),
-        (lambda: dense.chain(2000, 1), {}, "2,000 values a layer.*convert"),
-        (lambda: dense.chain(100, 50), {}, "at interval=1: .*interval=16 fits, or .*convert"),
+        (_convolutional, {"interval": 1}, "'conv1' of lenet5 is a Conv; without interval="),
+        (lambda: dense.chain(784, 256), {"interval": 64}, "200,704 weights.*forward-only core"),
+        (lambda: dense.chain(2000, 1), {"interval": 1}, "2,000 values a layer.*forward-only"),
+        (lambda: dense.chain(100, 50), {"interval": 1}, "at interval=1: .*interval=16 fits"),
+        (lambda: dense.chain(2, 1), {"interval": 2, "lanes": 4}, "is for the pipelined core"),
+        (lambda: dense.chain(2000, 1), {"multipliers": 100}, "a power of two"),
+        (lambda: dense.chain(2000, 1), {"multipliers": 64, "target": "ecp5-25f"}, "DSP blocks"),
         (_untrained, {}, "train it first"),
         (lambda: dense.chain(2, 1), {"interval": 0}, "interval= must be"),
         (lambda: dense.chain(2, 1), {"interval": 1.5}, "interval= must be"),
