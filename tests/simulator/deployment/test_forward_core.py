@@ -124,7 +124,7 @@ def test_the_driver_refuses_what_would_give_wrong_results(program, deploy, tmp_p
             program.run(image, x)
 
 
-def test_the_driver_needs_no_library_on_a_32_bit_cpu(deploy, tmp_path):
+def test_the_driver_compiles_for_a_bare_32_bit_cpu(deploy, tmp_path):
     source = deploy(dense.chain(2, 2)).c_sources[0]
     options = [*STRICT, "-Wconversion", "-ffreestanding", "-march=rv32imfd", "-mabi=ilp32d"]
     command = ["riscv64-unknown-elf-gcc", *options, "-c", source, "-o", tmp_path / "driver.o"]
