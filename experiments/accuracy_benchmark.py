@@ -49,7 +49,7 @@ def _fine_tuning(name: str) -> Case:
             "AdamW 0.001": one_cycle_adamw(0.001),
             "AdamW 0.003": one_cycle_adamw(0.003),
         },
-        options={"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)},
+        options=torch_networks.IMAGENET,
     )
 
 

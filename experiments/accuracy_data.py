@@ -51,11 +51,13 @@ def _channels_first(array: np.ndarray) -> np.ndarray:
     return np.ascontiguousarray(array.transpose(0, 3, 1, 2)) if array.ndim == 4 else array
 
 
+def enlarged(x: np.ndarray, size: int) -> np.ndarray:
+    images = map(Image.fromarray, x.transpose(0, 2, 3, 1))
+    resized = [image.resize((size, size), Image.Resampling.BILINEAR) for image in images]
+    return _channels_first(np.stack(resized))
+
+
 def _five_classes(cifar: Arrays) -> Arrays:
     """500 training and 1,000 test images, enlarged to 64x64."""
     arrays = first_of_each_class(cifar, 100, 200, classes=5)
-    for name in ("x_train", "x_test"):
-        images = map(Image.fromarray, arrays[name].transpose(0, 2, 3, 1))
-        enlarged = np.stack([image.resize((64, 64), Image.Resampling.BILINEAR) for image in images])
-        arrays[name] = np.ascontiguousarray(enlarged.transpose(0, 3, 1, 2))
-    return arrays
+    return arrays | {name: enlarged(arrays[name], 64) for name in ("x_train", "x_test")}

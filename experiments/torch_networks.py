@@ -3,6 +3,8 @@
 import torch
 from torch import nn
 
+IMAGENET = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
+
 
 class Block(nn.Module):
     """Two 3x3 convolutions with batch norm, around which the input skips."""
