@@ -38,11 +38,10 @@ class Case(NamedTuple):
         return random_data(self.network, samples)
 
     def new_run(self) -> tuple:
-        from ftrain.options import Recipe
         from ftrain.training import start
 
-        recipe = Recipe(batch_size=self.batch_size, bits=self.bits, **_RECIPE)
-        return start.new_run(NETWORKS[self.network](), self.data(), recipe, None)
+        options = {"batch_size": self.batch_size, "bits": self.bits, **_RECIPE}
+        return start.new_run(NETWORKS[self.network](), self.data(), options, None)
 
 
 def _rate(step: Step, seconds: float) -> float:

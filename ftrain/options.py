@@ -137,7 +137,10 @@ class Recipe(_Checked):
     batch_size: int = _count(64, "samples in a minibatch")
     seed: int = _number(0, "of every random choice", int, "0 to 2**32 - 1", lambda n: n >> 32 == 0)
     bits: int | str = _option(
-        12, "word width, 8 to 16; or float, on --backend ref", type=bits, metavar="N"
+        12,
+        "word width, 8 to 16; or float, on --backend ref. Some pretrained models get 16",
+        type=bits,
+        metavar="N",
     )
     optimizer: str | None = _option(
         None,

@@ -15,7 +15,8 @@ from ftrain.acceleration.tracing import Trace, configuration
 from ftrain.errors import FtrainError
 from ftrain.inference import precision
 from ftrain.ir.graph import INPUT
-from ftrain.numbers import Format, peak
+from ftrain.models.pretrained import is_trained
+from ftrain.numbers import DEFAULT_BITS, Format, peak
 from ftrain.options import Hardware
 
 _KEPT_TRACES = 8
@@ -57,7 +58,7 @@ class Accelerated(torch.nn.Module):
         self._compiled: dict[Hashable, _Compiled] = {}  # the latest last
         self._compared = False  # with float32, since the weights were loaded
 
-    def prepare(self) -> None:
+    def prepare(self, chooses_width: bool) -> None:
         """Trace the module and open the backend now, so that what is wrong with either shows."""
         module = self.original
         if any(map(torch.nn.parameter.is_lazy, module.state_dict(keep_vars=True).values())):
@@ -66,7 +67,13 @@ class Accelerated(torch.nn.Module):
                 module.eval()(self._example.clone())  # which gives lazy layers their sizes
             for part, mode in modes.items():
                 part.training = mode
-        self._current(as_array(self._example))
+        example = as_array(self._example)
+        if chooses_width:
+            model = self._traced(example).passes.model
+            bits = precision.default_bits(model) if is_trained(model) else DEFAULT_BITS
+            if bits != DEFAULT_BITS:
+                self._words, self._compiled = Format(bits), {}
+        self._current(example)
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         if torch.compiler.is_exporting() or torch.jit.is_tracing():
@@ -128,6 +135,13 @@ class Accelerated(torch.nn.Module):
             return compiled.trace.finished(_Pass.apply(compiled, values, is_recorded, *wanted))
 
     def _current(self, values: np.ndarray) -> _Compiled:
+        compiled = self._traced(values)
+        if not self._compared and values.min() < values.max():
+            precision.check(compiled.passes.model, self._words, compiled.trace.arranged(values))
+            self._compared = True
+        return compiled
+
+    def _traced(self, values: np.ndarray) -> _Compiled:
         """For the module as it is now, with its weights as they are now."""
         sample = values.shape[1:]
         key = (sample, configuration(self.original))
@@ -138,9 +152,6 @@ class Accelerated(torch.nn.Module):
         if len(self._compiled) > _KEPT_TRACES:
             del self._compiled[next(iter(self._compiled))]
         compiled.passes.follow(compiled.trace.weights())
-        if not self._compared and values.min() < values.max():
-            precision.check(compiled.passes.model, self._words, compiled.trace.arranged(values))
-            self._compared = True
         return compiled
 
     def _compile(self, values: np.ndarray) -> _Compiled:

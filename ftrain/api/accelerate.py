@@ -35,5 +35,5 @@ def accelerate(module: Any, example: Any, **settings: Any) -> Any:
 
     module = module.original if isinstance(module, Accelerated) else module
     accelerated = Accelerated(module, example, words, hardware)
-    accelerated.prepare()
+    accelerated.prepare(chooses_width=settings.get("bits") is None)
     return accelerated

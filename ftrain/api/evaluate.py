@@ -98,6 +98,7 @@ def opened_for_test(
     test = holdout.test_samples(dataset, trained)
     if not test.split:
         raise FtrainError("the data has no test samples")
+    recipe = pairing.with_width(trained, recipe, settings)
     pairing.check_width(trained, recipe, test.split.x)
     with _inference(trained, recipe, hardware) as inference:
         yield inference, test
@@ -108,6 +109,7 @@ def predict(model: Any, *inputs: Any, **settings: Any) -> Predictions:
     """Run the model on arrays, on image, array or table files, and on folders of images."""
     source, recipe, hardware = open_source(model, settings)
     trained, names, x = read_unlabelled(source, inputs, recipe)
+    recipe = pairing.with_width(trained, recipe, settings)
     pairing.check_width(trained, recipe, x)
     with _inference(trained, recipe, hardware) as inference:
         return predictions(inference, names, x)

@@ -92,7 +92,7 @@ def _source(
         return DatasetSource(saved, start.resume_run(saved, data, given, steps))
     if parts:
         return stream_start.new_on_loaders(model, parts, given, steps)
-    return DatasetSource(*start.new_run(model, data, Recipe(**given), steps))
+    return DatasetSource(*start.new_run(model, data, given, steps))
 
 
 def _callbacks(given: Any) -> list[Callback]:

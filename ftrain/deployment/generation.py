@@ -51,8 +51,9 @@ def deploy(
         raise FtrainError("--interval is for the pipelined core, not for the forward-only one")
     reading = {"bits": bits, "mean": mean, "std": std, "label": label, "image_size": image_size}
     source, recipe, hardware = pairing.open_source(model, {**reading, **design})
-    words = integer_words(word_format(recipe.bits))
     trained, x = samples.read_samples(source, data, recipe)
+    recipe = pairing.with_width(trained, recipe, reading)
+    words = integer_words(word_format(recipe.bits))
     job = samples.Job(trained, words, recipe, x, out, hdl, force, inputs=(model, data, target))
     if not forward_only:
         try:

@@ -1,5 +1,6 @@
 """Compares a model that brings weights with its float32 self, before it is used at a word width."""
 
+import logging
 from functools import partial
 
 import numpy as np
@@ -14,16 +15,42 @@ from ftrain.ir.graph import INPUT, owner
 from ftrain.ir.lowering import count_macs, lower_inference
 from ftrain.ir.specs import Tensor
 from ftrain.models.model import Model
-from ftrain.numbers import MAX_BITS, Format, ceil_div
+from ftrain.numbers import DEFAULT_BITS, MAX_BITS, Format, ceil_div
 from ftrain.quant.balancing import channel_offsets
 from ftrain.quant.exponents import History
 from ftrain.quant.master_weights import MasterWeights
 from ftrain.utilities import seeds
 
+log = logging.getLogger(__name__)
+
 # The largest error of the outputs that is let through, as a share of their spread.
 TOLERANCE = 0.1
 # As many samples as these multiply-accumulates allow, of the first candidates.
 _MACS, _MOST_SAMPLES, _CANDIDATES = 10**9, 8, 64
+# Real images can give a few times the error that a made-up one does.
+_PROBE_TOLERANCE = 0.04
+
+
+def default_bits(model: Model) -> int:
+    """The width for a model that brings weights, where the user names none.
+
+    It follows from the model alone, so that no sample's answer depends on the others.
+    """
+    shape = model.graph.input_shape
+    if min(shape[1:]) < 2 or model.bits == DEFAULT_BITS:
+        return DEFAULT_BITS
+    # As in a photograph, neighbouring pixels are alike.
+    noise = seeds.generator(0, "probe").standard_normal((_affordable(model), *shape))
+    walks = noise.cumsum(axis=2).cumsum(axis=3) / np.sqrt(shape[1] * shape[2])
+    trial = _Trial(model, _with_spread(model, walks.astype(np.float32)))
+    error = trial.errors(Format(DEFAULT_BITS))[0]
+    if error > _PROBE_TOLERANCE and trial.errors(Format(MAX_BITS))[0] < error / 2:
+        log.info(
+            "%s takes words of %d bits: at %d, its outputs would be %s off float32's.",
+            *(model.name, MAX_BITS, DEFAULT_BITS, f"{error:.0%}"),
+        )
+        return MAX_BITS
+    return DEFAULT_BITS
 
 
 def check(model: Model, words: Format | None, x: lazy.Samples) -> None:
@@ -49,15 +76,21 @@ def check(model: Model, words: Format | None, x: lazy.Samples) -> None:
 
 def _usual_samples(model: Model, x: lazy.Samples) -> np.ndarray:
     """A few of middling size, as they are just before rounding. An odd one would hide the rest."""
-    graph = model.graph
-    macs = count_macs(graph)[0].total()
-    count = min(max(_MACS // max(macs, 1), 1), _MOST_SAMPLES)
+    count = _affordable(model)
     candidates = np.asarray(lazy.every(x, ceil_div(len(x), _CANDIDATES)))
     values = DataController(model, None).values(candidates)
     order = np.abs(values).max(axis=(1, 2, 3)).argsort(kind="stable")
-    values = values[order[max((len(order) - count) // 2, 0) :][:count]]
-    # A few outputs of one sample have no spread, so samples like it make up the number.
-    if missing := max(ceil_div(_MOST_SAMPLES, graph.output_count) - len(values), 0):
+    return _with_spread(model, values[order[max((len(order) - count) // 2, 0) :][:count]])
+
+
+def _affordable(model: Model) -> int:
+    macs = count_macs(model.graph)[0].total()
+    return min(max(_MACS // max(macs, 1), 1), _MOST_SAMPLES)
+
+
+def _with_spread(model: Model, values: np.ndarray) -> np.ndarray:
+    """A few outputs of one sample have no spread, so samples like it make up the number."""
+    if missing := max(ceil_div(_MOST_SAMPLES, model.graph.output_count) - len(values), 0):
         like = values[np.arange(missing) % len(values)]
         factors = seeds.generator(0, "precision").uniform(0.5, 1, like.shape)
         values = np.concatenate([values, (like * factors).astype(np.float32)])

@@ -6,7 +6,7 @@ the outputs.
 
 import dataclasses
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -82,6 +82,13 @@ def sized_model(source: Any, data: Any, recipe: Recipe) -> Model:
     if data is not None:
         return model_and_data(source, data, recipe)[0]
     return _with_head(model_sources.load_model(source, loss=recipe.loss), recipe)
+
+
+def with_width(model: Model, recipe: Recipe, settings: Mapping[str, Any]) -> Recipe:
+    """The recipe to run a model's weights by. Its width is the user's, the model's, or chosen."""
+    if settings.get("bits") or model.bits:
+        return recipe
+    return dataclasses.replace(recipe, bits=precision.default_bits(model))
 
 
 def check_width(model: Model, recipe: Recipe, x: Samples) -> None:

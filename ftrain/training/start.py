@@ -4,12 +4,14 @@ import dataclasses
 import importlib.metadata
 import logging
 import platform
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
 
 from ftrain.datasets.dataset import TEST_SHARE, Dataset, Split
 from ftrain.errors import FtrainError
+from ftrain.inference.precision import default_bits
 from ftrain.ir.losses import balanced_weights
 from ftrain.loading import holdout, label_matching
 from ftrain.loading.pairing import check_width, model_and_data, opened
@@ -26,9 +28,11 @@ log = logging.getLogger(__name__)
 _VALIDATION = 0.1  # the share that --patience holds out
 
 
-def new_run(source: Any, data: Any, recipe: Recipe, steps: int | None) -> tuple[Run, Dataset]:
+def new_run(
+    source: Any, data: Any, given: dict[str, Any], steps: int | None
+) -> tuple[Run, Dataset]:
     """A run at step 0, and its data, divided into training, validation and test samples."""
-    source = opened(source)
+    source, recipe = opened(source), Recipe(**given)
     model, whole = model_and_data(source, data, recipe)
     recall_samples(source, model, data, whole)
     if not whole.own_split:
@@ -39,7 +43,7 @@ def new_run(source: Any, data: Any, recipe: Recipe, steps: int | None) -> tuple[
     roles, repeats = holdout.assign(whole, model, recipe)
     dataset = holdout.divided(whole, roles)
     recipe = with_class_weights(recipe, model, dataset.train.y)
-    run = begun(model, recipe, dataset.train, len(dataset.train), steps, is_whole=True)
+    run = begun(model, recipe, given, dataset.train, len(dataset.train), steps, is_whole=True)
     run.roles = roles
     run.data = {
         "source": whole.source,
@@ -53,6 +57,7 @@ def new_run(source: Any, data: Any, recipe: Recipe, steps: int | None) -> tuple[
 def begun(
     model: Model,
     recipe: Recipe,
+    given: Collection[str],
     training: Split,
     samples: int,
     steps: int | None,
@@ -60,7 +65,8 @@ def begun(
 ) -> Run:
     """The run of a model that suits its data, with every weight drawn and every option chosen.
 
-    An epoch has so many `samples`, or 0 if that is unknown. `training` has all of them, or a few.
+    `given` names the user's own options. An epoch has so many `samples`, or 0 if that is unknown.
+    `training` has all of them, or a few.
     """
     scale = quantities.scale_for(model, training, recipe)
     if scale and scale is not model.target_scale and not is_whole:
@@ -73,6 +79,8 @@ def begun(
     is_trained = bool(model.bits) or pretrained.is_trained(model)
     model.initialise(recipe.seed)
     if is_trained:
+        if "bits" not in given:
+            recipe = dataclasses.replace(recipe, bits=default_bits(model))
         check_width(model, recipe, training.x)
     model.ranges, model.offsets, model.bits, model.warning = {}, {}, recipe.bits, ""
     return Run(model, recipe, Progress(model.weights), {}, steps, versions=_versions())

@@ -47,7 +47,7 @@ def new_by_hand(
             raise FtrainError("the example lacks some classes, so give --class-weights as a list")
     recipe = start.with_class_weights(recipe, model, batch.y)
     count = steps_per_epoch * recipe.batch_size
-    run = start.begun(model, recipe, batch, count if "epochs" in given else 0, None)
+    run = start.begun(model, recipe, given, batch, count if "epochs" in given else 0, None)
     return _as_stream(run, Stream(True, steps_per_epoch), batch, count), reader, batch
 
 
@@ -99,7 +99,7 @@ def new_on_loaders(
         labels = _all_labels(loader, reader, states)
         model = reader.adapted(model)
         recipe = start.with_class_weights(recipe, model, labels)
-    run = start.begun(model, recipe, batch, per_epoch * recipe.batch_size, steps)
+    run = start.begun(model, recipe, given, batch, per_epoch * recipe.batch_size, steps)
     stream = Stream(False, per_epoch, epochs_are_default=not (per_epoch or "epochs" in given))
     run = _as_stream(run, stream, batch, per_epoch * recipe.batch_size)
     run.progress.generators = states

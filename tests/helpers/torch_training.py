@@ -6,7 +6,6 @@ import numpy as np
 import torch
 
 from ftrain.controllers.data import shuffled_batches
-from ftrain.options import Recipe
 from ftrain.quant.optimisers import head_parameters
 from ftrain.training import start
 from ftrain.training.schedules import learning_rate
@@ -17,7 +16,7 @@ class TorchTraining:
     """Channels-last, with the data already in float32: PyTorch's best setting on a CPU."""
 
     def __init__(self, model: object, data: object, **options: object) -> None:
-        run, self.dataset = start.new_run(model, data, Recipe(**options), None)
+        run, self.dataset = start.new_run(model, data, options, None)
         self.recipe, self.steps_per_epoch = run.recipe, run.steps_per_epoch
         self.preprocess = run.model.preprocess
         self.twin = Twin(run.model.graph, run.weights).to(memory_format=torch.channels_last)

@@ -9,7 +9,10 @@ from torch import nn
 
 import ftrain
 from ftrain import FtrainError, Model
-from tests.helpers.networks import ALL_KINDS, random_graph
+from ftrain.ir import ops
+from ftrain.ir.graph import Graph
+from ftrain.ir.window import Window
+from tests.helpers.networks import ALL_KINDS, random_graph, random_weights
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -53,3 +56,23 @@ def test_a_width_that_cannot_hold_a_model_is_refused_with_the_layer_and_a_width_
     wanted = module(torch.tensor(x)).detach().numpy()
     found = ftrain.predict(module, x, backend="ref", bits=bits).outputs
     assert (found - wanted).std() < 0.1 * wanted.std()
+
+
+def test_a_model_of_images_that_needs_wider_words_gets_them_unless_a_width_is_given():
+    def outputs(x, **options):
+        return ftrain.predict(model, x, backend="ref", **options).outputs
+
+    graph = Graph((2, 6, 6))
+    graph.add("conv", ops.Conv(6, Window.square(3)))
+    graph.add("fc", ops.Dense(3))
+    model = random_weights(graph, 0)
+    x = np.random.RandomState(0).standard_normal((20, 2, 6, 6)).astype(np.float32)
+    np.testing.assert_array_equal(outputs(x), outputs(x, bits=12))
+    model.weights["fc.weight"] = np.round(model.weights["fc.weight"] * 64) / 64  # words hold them
+    model.weights["conv.bias"] += 600
+    model.weights["fc.bias"] -= 600 * model.weights["fc.weight"].reshape(3, -1).sum(axis=1)
+    with pytest.raises(FtrainError, match="12 bits cannot hold"):
+        outputs(x, bits=12)
+    found, wanted = outputs(x), outputs(x, bits="float")
+    assert (found - wanted).std() < 0.05 * wanted.std()
+    np.testing.assert_array_equal(outputs(x[:1]), found[:1])

@@ -14,7 +14,6 @@ from ftrain.datasets.preprocess import Preprocess
 from ftrain.ir import ops
 from ftrain.ir.graph import Graph
 from ftrain.models.seen import fingerprints
-from ftrain.options import Recipe
 from ftrain.training.start import new_run
 
 QUICK = {"backend": "ref", "steps": 1, "progress": False}
@@ -48,7 +47,7 @@ def rows(*splits):
 
 
 def start(model, data, **options):
-    run, dataset = new_run(model, data, Recipe(**options), None)
+    run, dataset = new_run(model, data, options, None)
     return run.model, dataset
 
 

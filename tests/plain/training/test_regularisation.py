@@ -3,7 +3,6 @@ import pytest
 from sklearn.linear_model import LinearRegression
 
 import ftrain
-from ftrain.options import Recipe
 from ftrain.training import start
 from ftrain.training.regularisation import unexplained_share
 
@@ -30,5 +29,5 @@ def test_mlp_is_as_good_as_a_line_on_a_small_noisy_table():
 
 @pytest.mark.parametrize("options", [{"lr": 0.01}, {"optimizer": "adam"}, {"weight_decay": 0}])
 def test_options_of_the_users_get_no_penalty(options):
-    run, _ = start.new_run("mlp", noisy_line(100), Recipe(**options), None)
+    run, _ = start.new_run("mlp", noisy_line(100), options, None)
     assert run.recipe.weight_decay == 0
