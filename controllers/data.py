@@ -32,12 +32,15 @@ class Minibatch:
     draw: tuple[int, int] = (0, 0)  # the seed and the step that dropout's masks follow from
 
     @classmethod
-    def of(cls, values: np.ndarray, words: Format | None) -> "Minibatch":
-        """At the smallest exponent that holds these values."""
+    def of(cls, values: np.ndarray, words: Format | None, largest: float = 0) -> "Minibatch":
+        """At the smallest exponent that holds these values, whose peak the caller may know."""
         if not words:
             return cls(values, 0)
-        exponent = words.exponent_for(peak(values))
-        return cls(words.quantise(values, exponent), exponent)
+        exponent = words.exponent_for(largest or peak(values))
+        rounded = np.empty(values.shape, np.int16)
+        for part in _cached_parts(values):
+            rounded[part] = words.quantise(values[part], exponent)
+        return cls(rounded, exponent)
 
     @property
     def samples(self) -> int:

@@ -110,7 +110,7 @@ class RuntimeController:
         words, part, batch = self.lowered.program.words, self._backward, done.batch
         if not math.isfinite(largest := peak(dy)):
             raise DivergedError(f"the loss's gradient reached {largest}")
-        rounded = Minibatch.of(dy, words)
+        rounded = Minibatch.of(dy, words, largest)
         unit = 2.0 ** (rounded.exponent - self._gradient_exponent)
         tight = not any(spec.name in history.ranges for spec in part.specs)
         predicted = {n: r for n, r in done.scaling.ranges.items() if n not in part.ranged}
@@ -134,13 +134,13 @@ class RuntimeController:
         finished = self._replayed(attempt, predicted, part, tight, self._spare)
         return self._counted(finished._replace(unit=unit))
 
-    def outputs(self, done: Pass) -> np.ndarray:
-        """The model's outputs in float64, a row for each sample."""
+    def outputs(self, done: Pass, dtype: type = np.float64) -> np.ndarray:
+        """The model's outputs, a row for each sample."""
         output = self.lowered.output
         words = self._backend.read(output).reshape(done.samples, -1)
         # In one order on every backend, as the float sums of the loss depend on it.
         unit = 2.0 ** done.scaling.exponents[output.name]
-        return np.multiply(words, unit, dtype=np.float64, order="C")
+        return np.multiply(words, unit, dtype=dtype, order="C")
 
     def saturations(self, done: Pass) -> int:
         """The values that an inference pass clipped, other than where that changes nothing."""

@@ -101,7 +101,7 @@ class Passes:
             history.ranges.clear()
             done = runtime.forward(batch, history)
         history.record(done.ranges)
-        outputs = runtime.outputs(done).astype(np.float32)
+        outputs = runtime.outputs(done, np.float32)
         return outputs, Started(program, done)
 
     def update_running_statistics(self, started: Started, step: int) -> None:

@@ -43,7 +43,10 @@ class Backend(ABC):
 
     @abstractmethod
     def run(self, module: Module, arguments: Mapping[str, Arguments], samples: int) -> None:
-        """Queue a module on the first `samples` samples. `arguments` is by spec name."""
+        """Queue a module on the first `samples` samples. `arguments` is by spec name.
+
+        Both stay the same until `wait`.
+        """
 
     @abstractmethod
     def wait(self) -> Outcome:

@@ -10,6 +10,8 @@ from typing import ClassVar, Literal
 
 import numpy as np
 
+from ftrain.utilities.ahead import THREADS, map_ahead
+
 IGNORED = -1  # the label of a position that counts in no loss and no score
 
 # The host's loss works on about this many outputs at a time, which stay in the CPU's cache.
@@ -132,13 +134,17 @@ class HostCrossEntropy:
     ) -> tuple[float, np.ndarray]:
         """The loss of a minibatch, and its gradient in float32. Both are zero if nothing counts."""
         weight = float(self._weights[labels].sum(dtype=np.float64))
-        total, factor = 0.0, 1 / weight if weight else 0.0
-        gradient = np.empty(outputs.shape, np.float32)
-        for part in _cached_parts(outputs):
+        factor, gradient = 1 / weight if weight else 0.0, np.empty(outputs.shape, np.float32)
+
+        def fill(part: slice) -> float:
             value, by_class = self._part(outputs[part], labels[part], factor)
             gradient[part] = by_class[:, -self._channels :].reshape(-1, *outputs.shape[1:])
-            total += value
-        return total * factor, gradient
+            return value
+
+        parts = _cached_parts(outputs)
+        is_long = len(parts) > 2 * THREADS
+        values = map_ahead(fill, parts, len(parts), THREADS) if is_long else map(fill, parts)
+        return sum(values) * factor, gradient
 
     def _part(
         self, outputs: np.ndarray, labels: np.ndarray, factor: float = 0.0

@@ -12,6 +12,8 @@ import numpy as np
 from ftrain.ir import ops
 from ftrain.numbers import Format, peak
 
+_TINY = float(np.finfo(np.float32).tiny)
+
 
 class Statistics(NamedTuple):
     """Of each channel of the input."""
@@ -34,7 +36,7 @@ class Statistics(NamedTuple):
         return cls(mean * unit, np.maximum(squares / count - mean * mean, 0) * unit * unit, count)
 
     def inverse_deviation(self, eps: float) -> np.ndarray:
-        return 1 / np.sqrt(np.maximum(self.variance + eps, np.finfo(np.float32).tiny))
+        return 1 / np.sqrt(np.maximum(self.variance + eps, _TINY))
 
 
 def scale_and_shift(

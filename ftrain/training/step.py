@@ -181,7 +181,7 @@ class Stepper:
         runtime, function = self._runtime, self._loss
         if isinstance(function, HostCrossEntropy):
             done = runtime.forward(self._minibatch(x, None), self._history)
-            loss, dy = function.mean_and_gradient(runtime.outputs(done), y)
+            loss, dy = function.mean_and_gradient(runtime.outputs(done, np.float32), y)
             self._check(loss)
             done = runtime.backward(done, dy, self._history)
             return loss, done, runtime.gradients(done)

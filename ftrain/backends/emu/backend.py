@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping
 from functools import lru_cache
+from itertools import compress
+from operator import is_not
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -36,6 +38,7 @@ class _Batch(NamedTuple):
     """What one `wait` runs."""
 
     kernels: tuple[int, ...]
+    names: list[str]  # of its specs
     observed: list[str]
     reports: np.ndarray  # where those specs report
     span: slice  # of the settings, around those places
@@ -56,8 +59,7 @@ class EmuBackend(Backend):
         self._memory = Buffers(self._queue, program, layouts, self._control)
         self._settings = self._memory.host_view(self._control.array)
         self._slots = self._settings.data  # quicker to index
-        self._names = {module: [spec.name for spec in module.specs] for module in self._kernels}
-        self._written: dict[Module, list[Arguments]] = {}
+        self._written: dict[str, Arguments] = {}
         self._batches: dict[tuple[Module, ...], _Batch] = {}
         self._counts = not program.training
         self._launcher.bind(self._memory)
@@ -67,16 +69,8 @@ class EmuBackend(Backend):
         self._memory.write(handle, values)
 
     def run(self, module: Module, arguments: Mapping[str, Arguments], samples: int) -> None:
-        self._samples = samples
+        self._arguments, self._samples = arguments, samples
         self._queued.append(module)
-        # Few arguments change from one step to the next.
-        names = self._names[module]
-        if (own := [arguments[name] for name in names]) != self._written.get(module):
-            self._written[module], place = own, self._control.arguments[names[0]]
-            for shift, index_shift, factors in own:
-                for value in (shift, index_shift, *factors):
-                    self._slots[place] = value
-                    place += 1
 
     def wait(self) -> Outcome:
         queued, self._queued = tuple(self._queued), []
@@ -84,6 +78,7 @@ class EmuBackend(Backend):
             return Outcome()
         if (batch := self._batches.get(queued)) is None:
             batch = self._batches[queued] = self._batch(queued)
+        self._write_arguments(batch.names)
         self._slots[Control.SAMPLES] = self._samples
         self._settings[batch.span] = 0
         self._launcher.run(self._memory, batch.kernels, self._samples)
@@ -109,12 +104,22 @@ class EmuBackend(Backend):
             return update.CompiledUpdate(self._queue)
         return super().host_update()
 
+    def _write_arguments(self, names: list[str]) -> None:
+        """Few change from one step to the next."""
+        wanted, written = map(self._arguments.__getitem__, names), map(self._written.get, names)
+        for name in compress(names, map(is_not, wanted, written)):
+            self._written[name] = shift, index_shift, factors = self._arguments[name]
+            place = self._control.arguments[name]
+            for index, value in enumerate((shift, index_shift, *factors), place):
+                self._slots[index] = value
+
     def _batch(self, modules: tuple[Module, ...]) -> _Batch:
         kernels = tuple(number for module in modules for number in self._kernels[module])
         observed = [spec.name for module in modules for spec in module.specs if spec.observed]
         reports = np.array([self._control.reports[name] for name in observed], np.intp)
         span = slice(reports.min(), reports.max() + 2) if observed else slice(0)
-        return _Batch(kernels, observed, reports, span)
+        names = [spec.name for module in modules for spec in module.specs]
+        return _Batch(kernels, names, observed, reports, span)
 
     def _compile(self, program: Program) -> _Compiled:
         modules, control = fuse(program), Control(program)
