@@ -57,7 +57,7 @@ class Trace:
     def __init__(self, module: torch.nn.Module, sample: tuple[int, ...]) -> None:
         root = module if module.training else _AsItIs(module)
         self.model = model = from_torch.convert(root, type(module).__name__, sample)
-        if any("in train() alone" in note for note in model.notes):
+        if from_torch.MORE_IN_TRAINING in model.notes:
             raise FtrainError(
                 f"{model.name} does more in train() than dropout and batch norm, such as noise, "
                 "stochastic depth or an extra output; turn that off, or leave that part to PyTorch"

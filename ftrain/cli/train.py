@@ -108,7 +108,7 @@ def _summary(report: dict[str, Any]) -> str:
         lines.append(f"{report['pruned']:.1%} of the weights are pruned")
     lines += scoring.summary(report)
     if report["clipped_inputs"]:
-        lines.append(f"{report['clipped_inputs']:,} input values were clipped in training")
+        lines.append(f"Input values that were clipped in training: {report['clipped_inputs']:,}")
     if "cycles" in report:
         lines.append(f"{report['cycles']:,} cycles ({report['basis']['cycles']}):")
         lines += [f"{n:>15,}  {module}" for module, n in report["module_cycles"].items()]

@@ -23,6 +23,7 @@ from ftrain.onnx import gates, hints, importer, reading, torch_recurrent
 from ftrain.onnx.folding import RESHAPES
 
 _BATCH = 2
+MORE_IN_TRAINING = "Of what the module does in train() alone, only dropout and batch norm run."
 # Each kind of dropout, and whether it drops whole channels.
 _DROPOUTS = {
     **dict.fromkeys((F.dropout, torch.dropout), False),
@@ -168,7 +169,7 @@ def _prepare(module: Any, example: torch.Tensor, tracing: _Tracing) -> list[str]
                 part.p = 0
             elif isinstance(part, torch.nn.RNNBase) and not training:
                 part.dropout = 0
-        notes.append("Of what the module does in train() alone, only dropout and batch norm run.")
+        notes.append(MORE_IN_TRAINING)
     return notes
 
 

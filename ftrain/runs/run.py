@@ -150,4 +150,6 @@ class Run:
         """Read a run file, and check it."""
         from ftrain.runs import storage
 
-        return storage.read(path)
+        run = storage.read(path)
+        run.model.warn(path)
+        return run

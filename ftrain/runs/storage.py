@@ -144,13 +144,11 @@ def read(path: PathLike) -> Run:
                 raise FtrainError("it is HDF5, but no ftrain run file")
             if version not in (1, FORMAT_VERSION):
                 raise FtrainError(f"its format {version} needs a newer ftrain")
-            run = _read_run(file, version)
+            return _read_run(file, version)
     except FtrainError as error:
         raise FtrainError(f"{path}: {error}") from None
     except _DAMAGED as error:
         raise FtrainError(f"{path} is damaged, or is no run file ({error})") from None
-    run.model.warn(path)
-    return run
 
 
 def is_run(path: PathLike) -> bool:
