@@ -161,6 +161,7 @@ class Backward:
         )
         self._keep(source.weight, weight_sums)
         self._keep(bias, bias_sums)
+        self._keep(source.second_bias, bias_sums)
 
     def _cancels_bias(self, layer: Layer, dy: Tensor) -> bool:
         """Whether a batch norm takes the mean off its output. One of a single value does not."""
@@ -230,7 +231,6 @@ class Backward:
             case specs.Relu():
                 return specs.ReluGradient(name, out, dy, spec.out)
             case specs.Lookup():
-                return specs.LookupGradient(
-                    name, out, dy, spec.x, forward.table(name), spec.function
-                )
+                slopes = forward.function_table(name, spec.x, spec.function, "slopes")
+                return specs.LookupGradient(name, out, dy, spec.x, slopes, spec.function)
         raise FtrainError(f"layer {layer.name!r} has no backward rule")

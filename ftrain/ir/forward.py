@@ -32,6 +32,8 @@ class Forward:
         self.forward_specs: dict[str, Spec] = {}
         self.needs_gradient = {INPUT} if input_gradient else set()
         self.barriers: set[str] = set()
+        self._sliced: dict[str, str] = {}  # the whole tensor behind each slice
+        self._tables: dict[tuple[str, Expression, str], Array] = {}
         for layer in layers:
             if self.trains(layer) or not self.needs_gradient.isdisjoint(layer.inputs):
                 self.needs_gradient.add(layer.name)
@@ -39,8 +41,7 @@ class Forward:
         self.lowered.output = self.values[graph.output].flattened()
 
     def trains(self, layer: Layer) -> bool:
-        source = _source(layer)
-        return source.weight in self.trained or source.bias in self.trained
+        return not self.trained.isdisjoint(_source(layer).parameters)
 
     def uses_batch_statistics(self, layer: Layer) -> bool:
         is_norm = isinstance(layer.op, ops.BatchNorm)
@@ -52,6 +53,13 @@ class Forward:
 
     def table(self, name: str) -> Array:
         return Array(f"{name}:table", (1 << self.words.index_bits if self.words else 1,))
+
+    def function_table(self, name: str, x: Tensor, function: Expression, role: str) -> Array:
+        """Slices of one tensor have one exponent, so a cell's gates share their tables."""
+        if functions.is_steep(function):  # its table is scaled to the values that it meets
+            return self.table(name)
+        key = self._sliced.get(x.name, x.name), function, role
+        return self._tables.setdefault(key, self.table(name))
 
     def _lower(self, layer: Layer) -> Tensor:
         name, op = layer.name, layer.op
@@ -118,7 +126,8 @@ class Forward:
             if x.name == INPUT:  # the host may hold only its own rank's samples
                 x = self.emit(specs.Slice(f"{name}:copy", Tensor(f"{name}:copy", x.shape), x, 0))
             self.lowered.steep[name] = (x, function)
-        lookup = self.forward_specs[name] = specs.Lookup(name, out, x, self.table(name), function)
+        table = self.function_table(name, x, function, "values")
+        lookup = self.forward_specs[name] = specs.Lookup(name, out, x, table, function)
         if not self.words or self.words.bits == self.words.index_bits:
             return self.emit(lookup)
         b, ax = (Tensor(f"{name}:{term}", x.shape) for term in ("intercept", "rise"))
@@ -145,6 +154,7 @@ class Forward:
 
     def span(self, out: Tensor, x: Tensor, span: parts.Span) -> specs.TensorSpec:
         if span.axis == 0:
+            self._sliced[out.name] = self._sliced.get(x.name, x.name)
             return specs.Slice(out.name, out, x, span.start)
         return self.resample(out, x, span.map(x.shape))
 
@@ -177,4 +187,5 @@ def _source(layer: Layer) -> Source:
         layer.parameter("bias") if has_bias else None,
         bool(layer.shares),
         op.blocks if isinstance(op, PrunedConv) else None,
+        layer.second_bias or None,
     )

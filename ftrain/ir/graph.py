@@ -27,6 +27,7 @@ class Layer:
     inputs: tuple[str, ...]
     shares: str = ""  # the earlier layer whose parameters it uses, in place of its own
     suffix: str = ""  # of their names, where it is a part of a recurrent layer
+    second_bias: str = ""  # the name of one that such a part adds besides its own
 
     def parameter(self, role: str) -> str:
         """The name of its "weight" or "bias"."""

@@ -21,6 +21,11 @@ class Source(NamedTuple):
     bias: str | None
     is_shared: bool = False  # other specs use them too
     blocks: Blocks | None = None  # where the spec has only what pruning kept of them
+    second_bias: str | None = None  # which the host adds to the first
+
+    @property
+    def parameters(self) -> list[str]:
+        return [name for name in (self.weight, self.bias, self.second_bias) if name]
 
 
 @dataclass

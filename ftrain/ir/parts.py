@@ -55,9 +55,10 @@ class Parts:
         # For each recurrent layer, the part that has its state after each step.
         self.states: dict[str, list[str]] = {}
 
-    def add(self, name: str, op: ops.Op, *inputs: str, shares: str = "", suffix: str = "") -> str:
+    def add(self, name: str, op: ops.Op, *inputs: str, **parameters: str) -> str:
+        """`parameters` are the fields of a `Layer` that name them."""
         self.shapes[name] = op.output_shape(*(self.shapes[source] for source in inputs))
-        self.layers.append(Layer(name, op, inputs, shares, suffix))
+        self.layers.append(Layer(name, op, inputs, **parameters))
         return name
 
     def channels(self, name: str, x: str, chosen: Sequence[int]) -> str:

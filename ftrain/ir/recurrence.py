@@ -28,16 +28,17 @@ def unroll(parts: Parts, layer: Layer, op: ops.Recurrent, pattern: tuple[int, in
     name, (x,), gates = layer.name, layer.inputs, ops.GATES[op.cell]
     shares, rows, steps = layer.shares or name, gates * op.features, parts.shapes[x][2]
 
-    def weighted(label: str, own: ops.Op, source: str, suffix: str) -> str:
+    def weighted(label: str, own: ops.Op, source: str, suffix: str, second_bias: str = "") -> str:
+        names = {"shares": shares, "suffix": suffix, "second_bias": second_bias}
         if pattern and not isinstance(own, Bias):
-            part = Layer(f"{name}:{label}", own, (source,), shares, suffix)
+            part = Layer(f"{name}:{label}", own, (source,), **names)
             return sparsity.add_pruned(parts, part, pattern, gates)
-        return parts.add(f"{name}:{label}", own, source, shares=shares, suffix=suffix)
+        return parts.add(f"{name}:{label}", own, source, **names)
 
     # The inputs' share of the gates needs no state, so one convolution makes it for all steps.
-    driven = weighted("inputs", ops.Conv(rows, Window(), bias=op.bias), x, "_ih")
-    if op.bias and op.cell != "gru":
-        driven = weighted("biased", Bias(), driven, "_hh")
+    # It adds the state's bias too, unless a GRU's reset gate must scale that.
+    second_bias = f"{shares}.bias_hh" if op.bias and op.cell != "gru" else ""
+    driven = weighted("inputs", ops.Conv(rows, Window(), bias=op.bias), x, "_ih", second_bias)
     state = cell = ""
     states = [""] * steps
     for t in reversed(range(steps)) if op.reverse else range(steps):

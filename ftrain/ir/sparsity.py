@@ -70,18 +70,19 @@ class PrunedConv(ops.Conv):
 def add_pruned(parts: Parts, layer: Layer, pattern: tuple[int, int], gates: int = 1) -> str:
     """Add a convolution or dense layer as its pruned form. Returns the part that has its output."""
     name, op, (x,) = layer.name, layer.op, layer.inputs
+    names = {"shares": layer.shares, "suffix": layer.suffix, "second_bias": layer.second_bias}
     if isinstance(op, ops.Dense):
         x = parts.add(f"{name}:flat", ops.Flatten(), x)
         op = ops.Conv(op.features, Window(), bias=op.bias)
     assert isinstance(op, ops.Conv)
     if not can_prune(parts.shapes[x][0], pattern) or op.groups > 1:
-        return parts.add(name, op, x, shares=layer.shares, suffix=layer.suffix)
+        return parts.add(name, op, x, **names)
     blocks = Blocks(pattern, op.channels, parts.shapes[x][0], gates)
     x = parts.channels(f"{name}:gathered", x, blocks.columns.ravel().tolist())
     settings = vars(dataclasses.replace(op, channels=blocks.rows.size, groups=len(blocks.rows)))
     own = name if blocks.rows.size == op.channels else f"{name}:padded"
     pruned = PrunedConv(**settings, blocks=blocks)
-    x = parts.add(own, pruned, x, shares=layer.shares, suffix=layer.suffix)
+    x = parts.add(own, pruned, x, **names)
     return parts.channels(name, x, np.flatnonzero(blocks.rows >= 0).tolist())
 
 

@@ -29,6 +29,8 @@ def float_parameters(
     """The weight and bias that the spec stands for. A batch norm's follow its stored statistics."""
     layer, source = owner(conv.name), lowered.sources[conv.name]
     weight, bias = weights.get(source.weight or ""), weights.get(source.bias or "")
+    if source.second_bias:
+        bias = weights[source.second_bias] + bias
     if layer in lowered.norms:
         weight, bias = batchnorm.stored_factors(layer, lowered.norms[layer].op, weights)
     elif layer in lowered.folded:
@@ -65,8 +67,8 @@ class DeviceParameters:
         self._blocks = {
             name: source.blocks
             for source in lowered.sources.values()
-            for name in (source.weight, source.bias)
-            if name and source.blocks
+            for name in source.parameters
+            if source.blocks
         }
         for norm in lowered.norms.values():
             if norm.statistics:
@@ -102,10 +104,8 @@ class DeviceParameters:
             return
         known, versions = self._versions, self._master.versions
         for conv in self._convs:
-            sources = filter(None, self._lowered.sources[conv.name][:2])
-            if known is None or any(
-                known.get(name) != versions.get(name) for name in map(str, sources)
-            ):
+            sources = self._lowered.sources[conv.name].parameters
+            if known is None or any(known.get(name) != versions.get(name) for name in sources):
                 self._derive(conv)
         self._versions = dict(versions)
 
