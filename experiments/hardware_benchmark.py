@@ -13,9 +13,12 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from typing import Any
 
 import ftrain
 from ftrain.backends import open_backend
+from ftrain.backends.core.backend import CoreBackend
+from ftrain.compiler.image import Image
 from ftrain.ir import ops
 from ftrain.ir.lowered import Lowered
 from ftrain.ir.lowering import lower_inference, lower_training
@@ -44,30 +47,40 @@ def bits() -> None:
         print(f"{options}: emu's weights, in {rtl['cycles']:,} cycles (simulated)", flush=True)
 
 
-def _cycles(
+def _simulate(
     model: str, lower: Callable[..., Lowered] = lower_training, pruned: bool = False
-) -> int:
+) -> tuple[int, Image]:
+    """The cycles of a step on the planner's design, and what ran."""
     graph = ftrain.load_model(model).graph
     if pruned:  # as --prune 0.75 leaves it: the last layer stays whole
         weighted = [each for each in graph.layers if isinstance(each.op, ops.Dense | ops.Recurrent)]
         graph.sparse |= {layer.name: (1, 4) for layer in weighted[:-1]}
-    program = lower(graph, Format(), _BATCH).program
-    return sum(run_once(open_backend(Hardware(backend="rtl", **_ARRAY)), program).cycles.values())
+    backend = open_backend(Hardware(backend="rtl", **_ARRAY))
+    outcome = run_once(backend, lower(graph, Format(), _BATCH).program)
+    assert isinstance(backend, CoreBackend)
+    return sum(outcome.cycles.values()), backend.image
 
 
-def work() -> None:
-    for model in ("lenet5", "mlp", "lstm", "ds-cnn", "resnet8", "vgg"):
-        cycles, planned = _cycles(model), ftrain.plan(model, **_ARRAY).facts
+def _cycles(model: str, *how: Any) -> int:
+    return _simulate(model, *how)[0]
+
+
+def work(*models: str) -> None:
+    for model in models or ("lenet5", "mlp", "lstm", "ds-cnn", "cnn1x", "resnet8", "vgg"):
+        (cycles, image), planned = _simulate(model), ftrain.plan(model, **_ARRAY).step.cycles
+        design = image.design
+        capacity = (design.multipliers + design.spare_multipliers) * cycles / _BATCH
+        products = sum(each.products for job in image.jobs for each in job.passes)
         print(
-            f"{model}: {cycles / _BATCH:,.0f} cycles an image (simulated; the plan is off by "
-            f"{planned['cycles_per_step'] / cycles - 1:+.2%}), work per multiplier "
-            f"{planned['work_per_multiplier'] * planned['cycles_per_step'] / cycles:.2f}",
+            f"{model}, units {design.units:d}: {cycles / _BATCH:,.0f} cycles a sample (simulated; "
+            f"the plan is off by {planned / cycles - 1:+.2%}), work per multiplier "
+            f"{image.program.macs / capacity:.3f}, utilisation {products / capacity:.2f}",
             flush=True,
         )
 
 
-def pruning() -> None:
-    for model in ("mlp", "lstm"):
+def pruning(*models: str) -> None:
+    for model in models or ("mlp", "lstm"):
         for task, lower in (("inference", lower_inference), ("training", lower_training)):
             dense, pruned = (_cycles(model, lower, pruned) for pruned in (False, True))
             print(
@@ -97,4 +110,6 @@ if __name__ == "__main__":
     parts = {part.__name__: part for part in (bits, work, pruning, route, pace)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=parts)
-    parts[parser.parse_args().part]()
+    parser.add_argument("models", nargs="*", help="for work and pruning, in place of theirs")
+    arguments = parser.parse_args()
+    parts[arguments.part](*arguments.models)

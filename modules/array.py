@@ -10,7 +10,7 @@ from myhdl import always, always_comb, modbv
 
 from ftrain.isa.design import BANKS, Design, Unit, log2
 from ftrain.modules.cells import lane
-from ftrain.modules.inputs import weight_buffer
+from ftrain.modules.inputs import fill_ports, weight_buffer
 from ftrain.modules.memories import ram
 from ftrain.modules.wires import (
     Bundle,
@@ -20,19 +20,21 @@ from ftrain.modules.wires import (
     block,
     flag,
     join,
+    like,
     signed,
     split,
     unsigned,
 )
 
-# Cycles from a step until the first slice is told to close, and until it has its products.
-CLOSE_DELAY = 4
-PRODUCT_DELAY = 6
+
+def close_delay(design: Design) -> int:
+    """Cycles from a step until the first slice is told to close. Its products come two later."""
+    return 4 + design.has(Unit.PAIRS)
 
 
 def across_delay(design: Design) -> int:
     """Cycles from a step to its sums across the lanes."""
-    return PRODUCT_DELAY + log2(design.beat_words) + design.slices
+    return close_delay(design) + 2 + log2(design.beat_words) + design.slices
 
 
 @block
@@ -43,24 +45,37 @@ def array(
     settings: Bundle,
     beat: Bundle,
     fill: Bundle,
+    kept: Bundle | None,
     move: Wire,
     fronts: Sequence[Wire],
+    beta: Wire,
     across: Sequence[Wire],
     design: Design,
 ) -> Logic:
     """`fronts` has each lane's closed sum of one column; `move` brings up the next column's.
 
-    `across` has each column's sum of products over the lanes.
+    `across` has each column's sum of products over the lanes. The input buffer takes loads from
+    `fill`, and any results that are `kept`. With pairs, `beta` is the front of an extra lane in the
+    first slice, whose inputs are zero.
     """
     parts = Parts(clk)
     feed = _feed(parts, reset, step, settings, beat, move, design)
-    width, product_bits = design.beat_words, 2 * design.bits
+    width, product_bits = design.beat_words, design.product_bits
     partial: list[Wire] = []
     for index in range(design.slices):
-        feed, fill = parts.delayed_bundle(feed), parts.delayed_bundle(fill)
+        earlier, feed, fill = fill, parts.delayed_bundle(feed), parts.delayed_bundle(fill)
+        entering = fill
+        if kept:
+            entering = fill_ports(design)
+            parts.append(_merge(clk, earlier, kept, design.slices - 1, index, entering))
+            kept = parts.delayed_bundle(kept)
         products = [[signed(product_bits) for _ in across] for _ in range(width)]
         results = fronts[index * width : (index + 1) * width]
-        parts.append(_slice(clk, feed, fill, index, products, results, design))
+        parts.append(_slice(clk, feed, entering, index, products, results, design))
+        if design.spare_multipliers and not index:
+            zero, unused = parts.constant(unsigned(design.bits)), [like(p) for p in products[0]]
+            winner = parts.constant(unsigned(2))
+            parts.append(lane(clk, feed, 0, [zero] * BANKS, winner, unused, beta, design))
         if design.has(Unit.GRADIENTS):
             last = index == design.slices - 1
             sums = list(across) if last else [signed(len(wire)) for wire in across]
@@ -98,8 +113,18 @@ def _feed(
         parts.append(weight_buffer(clk, beat, later(step.weight), weights, design))
     else:
         parts.constant(weights)
-    hold_winner = later(step.hold, 2)
+    hold_winner, paired = later(step.hold, 2), {}
+    if design.has(Unit.PAIRS):
+        partner_bank = unsigned(2)
+        parts.append(_partner_bank(clk, step, settings.pitch, partner_bank))
+        paired = {
+            "pairs": settings.pairs,
+            "partner_bank": later(partner_bank),
+            "upper_pair": later(parts.field(step.weight, 1, flag()), 3),
+        }
     return Bundle(
+        **paired,
+        alpha=later(step.alpha, 3) if paired else parts.constant(flag()),
         winners_address=step.vector,
         rows=join(rows),
         lanes=later(orders.lanes),
@@ -115,8 +140,8 @@ def _feed(
         hold=later(hold_winner, 2),
         matches=settings.matches,
         tap=later(parts.field(step.weight, 0, unsigned(design.bits)), 4),
-        add=later(orders.add, CLOSE_DELAY - 1),
-        close=later(orders.close, CLOSE_DELAY - 1),
+        add=later(orders.add, close_delay(design) - 1),
+        close=later(orders.close, close_delay(design) - 1),
         move=move,
     )
 
@@ -139,6 +164,20 @@ def _orders(
         orders.close.next = step.close or reset
 
     return decode
+
+
+@block
+def _partner_bank(clk: Wire, step: Bundle, pitch: Wire, bank: Wire) -> Logic:
+    """That of a pair's second vector: the next one that is held, or the term one or two further."""
+
+    @always(clk.posedge)
+    def locate() -> None:
+        if step.term:
+            bank.next = step.vector[2:] + pitch[2:]
+        else:
+            bank.next = step.vector[2:] + 1
+
+    return locate
 
 
 @block
@@ -197,6 +236,26 @@ def _slice(
             lane(clk, feed, index * width + n, words, winner, products[n], results[n], design)
         )
     return list(parts)
+
+
+@block
+def _merge(clk: Wire, fill: Bundle, kept: Bundle, mask: int, own: int, merged: Bundle) -> Logic:
+    """What one slice's part of the input buffer takes, a cycle later."""
+
+    @always(clk.posedge)
+    def merge() -> None:
+        if kept.valid and (kept.place & mask) == own:
+            merged.vectors.next = True
+            merged.winners.next = False
+            merged.place.next = kept.place
+            merged.data.next = kept.data
+        else:
+            merged.vectors.next = fill.vectors
+            merged.winners.next = fill.winners
+            merged.place.next = fill.place
+            merged.data.next = fill.data
+
+    return merge
 
 
 @block

@@ -4,9 +4,10 @@ from collections.abc import Sequence
 
 from myhdl import always, always_comb, intbv
 
-from ftrain.isa.design import Design, log2
+from ftrain.isa.design import Design, Unit, log2
 from ftrain.modules.array import across_delay
 from ftrain.modules.memories import RAM_LATENCY, ram
+from ftrain.modules.pairs import gradient_corrector
 from ftrain.modules.wires import (
     Bundle,
     Logic,
@@ -34,7 +35,14 @@ def gradient_sums(
     """A row may be added to every fourth cycle at most."""
     parts = Parts(clk)
     delay = across_delay(design)
-    adds, emits = flag(), flag()
+    adds, emits, alpha = flag(), flag(), signed(design.gradient_bits)
+    if design.has(Unit.PAIRS):
+        paired, across, delay = across, [like(term) for term in across], delay + 1
+        parts.append(gradient_corrector(clk, step, settings, paired, across, alpha, design))
+        is_alpha = step.alpha
+    else:
+        parts.constant(alpha)
+        is_alpha = parts.constant(flag())
     row = parts.field(step.weight, 0, unsigned(log2(design.gradient_rows)))
     read_row = parts.delayed(row, delay - RAM_LATENCY)
     write_row, fresh = parts.delayed(read_row, RAM_LATENCY + 1), parts.delayed(step.fresh, delay)
@@ -44,7 +52,7 @@ def gradient_sums(
         old, total = signed(design.gradient_bits), signed(design.gradient_bits)
         low, high = unsigned(32), unsigned(32)
         parts.append(ram(clk, write, write_row, total, read_row, old))
-        parts.append(_column(clk, term, fresh, old, total, keep, low, high))
+        parts.append(_column(clk, term, fresh, old, total, alpha, keep, low, high))
         halves += [low, high]
     index = unsigned(log2(design.gradient_beats(wide=True)))
     narrow, wide = (parts.chosen(_beats(h, design), index) for h in (halves[::2], halves))
@@ -53,7 +61,7 @@ def gradient_sums(
 
     @always_comb
     def decode() -> None:
-        adds.next = settings.across and (step.term or step.one)
+        adds.next = settings.across and (step.term or step.one) and not is_alpha
         emits.next = settings.across and step.emit
 
     @always_comb
@@ -89,7 +97,15 @@ def _beats(halves: list[Wire], design: Design) -> list[Wire]:
 
 @block
 def _column(
-    clk: Wire, term: Wire, fresh: Wire, old: Wire, total: Wire, keep: Wire, low: Wire, high: Wire
+    clk: Wire,
+    term: Wire,
+    fresh: Wire,
+    old: Wire,
+    total: Wire,
+    alpha: Wire,
+    keep: Wire,
+    low: Wire,
+    high: Wire,
 ) -> Logic:
     reach, long_reach = total.max, 1 << 63
 
@@ -101,7 +117,8 @@ def _column(
             earlier[:] = old
         total.next = earlier + term
         if keep:
-            extended[:] = total
+            earlier[:] = total - alpha
+            extended[:] = earlier
             low.next = extended[32:]
             high.next = extended[64:32]
 

@@ -1,10 +1,15 @@
 """The input controller's last stage: from beats to the buffers, through the table if asked."""
 
+from collections.abc import Sequence
+
 from myhdl import always, always_comb, intbv
 
+from ftrain.isa import formats
 from ftrain.isa.design import BANKS, MEMORY_WORD_BITS, Design, Unit, log2
 from ftrain.isa.formats import ARGMAX, FENCE, LOOKUP, NONZERO, POSITIVE, TABLE, WEIGHTS
+from ftrain.modules.descriptors import field_wires
 from ftrain.modules.memories import RAM_LATENCY, ram
+from ftrain.modules.rounding import ROUNDING_LATENCY, rounder, scale_decoder, scale_ports
 from ftrain.modules.wires import (
     Bundle,
     Logic,
@@ -13,6 +18,7 @@ from ftrain.modules.wires import (
     block,
     flag,
     join,
+    like,
     signed,
     split,
     unsigned,
@@ -20,10 +26,15 @@ from ftrain.modules.wires import (
 
 TABLE_LATENCY = RAM_LATENCY + 1
 INDEX_LATENCY = 4
+ALIGNING_LATENCY = 1 + len(formats.ALIGNMENTS) * ROUNDING_LATENCY
 
 
 def input_latency(design: Design) -> int:
-    """Cycles that the table adds to every load of vectors."""
+    """Cycles that aligning and the table add to every load."""
+    return ALIGNING_LATENCY * design.has(Unit.FUSION) + _lookup_latency(design)
+
+
+def _lookup_latency(design: Design) -> int:
     if not design.has(Unit.TABLES):
         return 0
     return TABLE_LATENCY + (INDEX_LATENCY if design.bits > design.words.index_bits else 0)
@@ -79,8 +90,14 @@ def input_stage(
 ) -> Logic:
     """`loaded` pulses when the last beat of a load, to any buffer, has passed."""
     parts = Parts(clk)
-    bits, index_bits, latency = design.bits, design.words.index_bits, input_latency(design)
+    bits, index_bits, latency = design.bits, design.words.index_bits, _lookup_latency(design)
     words = narrowed(parts, beat.data, bits)
+    if design.has(Unit.FUSION):
+        raw, words = words, [unsigned(bits) for _ in words]
+        index_shift = like(index_shift)
+        parts.append(_aligner(clk, beat, raw, words, index_shift, design))
+        marks = Bundle(**{name: wire for name, wire in vars(beat).items() if name != "data"})
+        beat = parts.delayed_bundle(marks, ALIGNING_LATENCY)
     entries = words
     if design.has(Unit.TABLES):
         write, data = flag(), join(words)
@@ -88,6 +105,8 @@ def input_stage(
         parts.append(addressed(beat, TABLE, write))
         indices = words
         if bits > index_bits:
+            if design.has(Unit.FUSION):  # the next table may follow this one's last words
+                write, row, data = (parts.delayed(w, INDEX_LATENCY) for w in (write, row, data))
             indices = [unsigned(index_bits) for _ in words]
             parts.extend(
                 _index(clk, w, index_shift, i) for w, i in zip(words, indices, strict=True)
@@ -111,6 +130,62 @@ def input_stage(
         loaded.next = valid and last and target < FENCE
 
     return list(parts), announce
+
+
+@block
+def _aligner(
+    clk: Wire,
+    beat: Bundle,
+    words: Sequence[Wire],
+    aligned: Sequence[Wire],
+    index_shift: Wire,
+    design: Design,
+) -> Logic:
+    """Rounds `words` by each shift of the last load settings, as a `Concat` rounds its parts.
+
+    `aligned` and the table's `index_shift` come `ALIGNING_LATENCY` cycles after the beat.
+    """
+    parts = Parts(clk)
+    bits, layouts = design.bits, formats.formats(design)
+    settings, for_job, for_loads = field_wires(layouts.load_settings), flag(), flag()
+    places = 2 * formats.LOAD_SETTINGS - 1
+    parts.append(addressed(beat, formats.SETTINGS, for_job, places, 0))
+    parts.append(addressed(beat, formats.SETTINGS, for_loads, places, formats.LOAD_SETTINGS))
+    for name, low in layouts.load_settings.offsets.items():
+        field = getattr(settings, name)
+        own = parts.field(beat.data, low, like(field))
+        usual = (
+            parts.field(beat.data, layouts.settings.offsets[name], like(field))
+            if name in layouts.settings.offsets
+            else parts.constant(like(field))
+        )
+        parts.append(_setting(clk, for_loads, own, for_job, usual, field))
+    values = [parts.delayed(word) for word in words]
+    for turn, name in enumerate(formats.ALIGNMENTS):
+        shift = parts.delayed(getattr(settings, name), turn * ROUNDING_LATENCY)
+        scale, rounded = scale_ports(bits), [signed(bits) for _ in values]
+        parts.append(scale_decoder(clk, shift, scale, bits))
+        parts.extend(
+            rounder(clk, value, scale, word, flag(), unsigned(bits))
+            for value, word in zip(values, rounded, strict=True)
+        )
+        values = rounded
+    late_shift = parts.delayed(settings.index_shift, ALIGNING_LATENCY)
+    for source, out in zip((*values, late_shift), (*aligned, index_shift), strict=True):
+        parts.field(source, 0, out)
+    return list(parts)
+
+
+@block
+def _setting(clk: Wire, take: Wire, own: Wire, restore: Wire, usual: Wire, field: Wire) -> Logic:
+    @always(clk.posedge)
+    def keep() -> None:
+        if take:
+            field.next = own
+        elif restore:
+            field.next = usual
+
+    return keep
 
 
 @block

@@ -6,9 +6,10 @@ from myhdl import always, always_comb, intbv
 
 from ftrain.isa.design import BIASES, MEMORY_WORD_BITS, Design, Unit, log2
 from ftrain.isa.formats import BIAS
-from ftrain.modules.array import CLOSE_DELAY
+from ftrain.modules.array import close_delay
 from ftrain.modules.inputs import addressed
 from ftrain.modules.memories import ram
+from ftrain.modules.pairs import sum_corrector
 from ftrain.modules.pool import max_pool
 from ftrain.modules.rounding import ROUNDING_LATENCY, rounder, scale_decoder, scale_ports
 from ftrain.modules.softmax import QUOTIENT_BITS, softmax
@@ -17,6 +18,7 @@ from ftrain.modules.wires import (
     Logic,
     Parts,
     Wire,
+    any_of,
     block,
     flag,
     join,
@@ -35,6 +37,7 @@ def output_stage(
     settings: Bundle,
     beat: Bundle,
     fronts: Sequence[Wire],
+    beta: Wire,
     move: Wire,
     result: Bundle,
     observed: Bundle,
@@ -56,6 +59,13 @@ def output_stage(
     parts.append(
         _drain(clk, reset, step, settings, beat, fronts, move, drained, sums, bias, design)
     )
+    if design.has(Unit.PAIRS):
+        paired = Bundle(bias=bias, **vars(drained))
+        drained = Bundle(**{name: like(wire) for name, wire in vars(drained).items()})
+        totals, sums, bias = sums, [like(total) for total in sums], signed(design.sum_bits)
+        parts.append(
+            sum_corrector(clk, step, settings, paired, totals, beta, drained, sums, bias, design)
+        )
     divided, quotients = flag(), [signed(QUOTIENT_BITS) for _ in sums]
     if design.has(Unit.SOFTMAX):
         parts.append(softmax(clk, reset, beat, settings, drained, sums, divided, quotients, design))
@@ -120,7 +130,7 @@ def _drain(
     width, last_part, bias_bits = design.beat_words, design.slices - 1, len(bias)
     tap = parts.field(step.weight, 0, like(drained.tap))
     wanted = {name: getattr(step, name) for name in ("close", "emit", "tail", "columns", "held")}
-    closing = parts.delayed_bundle(Bundle(**wanted, tap=tap), CLOSE_DELAY)
+    closing = parts.delayed_bundle(Bundle(**wanted, tap=tap), close_delay(design))
     now = Bundle(**{name: like(wire) for name, wire in vars(drained).items() if name != "used"})
     tail, left = flag(), like(step.columns)
 
@@ -224,18 +234,9 @@ def _finish(clk: Wire, pooling: Wire, relu: Wire, word: Wire, pooled: Wire, stor
 def _union(parts: Parts, patterns: list[Wire]) -> Wire:
     while len(patterns) > 1:
         merged = [like(pattern) for pattern in patterns[::2]]
-        parts.extend(_or(*x) for x in zip(patterns[::2], patterns[1::2], merged, strict=True))
+        parts.extend(any_of(*x) for x in zip(patterns[::2], patterns[1::2], merged, strict=True))
         patterns = merged
     return patterns[0]
-
-
-@block
-def _or(first: Wire, second: Wire, both: Wire) -> Logic:
-    @always_comb
-    def merge() -> None:
-        both.next = first | second
-
-    return merge
 
 
 @block

@@ -144,6 +144,15 @@ def either(low: Wire, high: Wire, index: Wire, position: int, picked: Wire) -> L
 
 
 @block
+def any_of(first: Wire, second: Wire, both: Wire) -> Logic:
+    @always_comb
+    def merge() -> None:
+        both.next = first | second
+
+    return merge
+
+
+@block
 def bit_field(source: Wire, low: int, piece: Wire) -> Logic:
     high = low + len(piece)
 

@@ -8,9 +8,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ftrain.isa.design import MEMORY_LATENCY
+
+# A job waits for memory about eight times with nothing else to do.
+JOB_CYCLES = 8 * MEMORY_LATENCY
 # Cycles that the array idles between descriptors, and beats to fetch one with its store.
 DESCRIPTOR_CYCLES = 12
 DESCRIPTOR_BEATS = 8
+# Cycles that it idles between the stages of a chain.
+SWITCH_CYCLES = 44
 # The share of the shorter of computing and moving that fails to hide behind the longer.
 _UNHIDDEN = 0.03
 

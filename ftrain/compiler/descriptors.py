@@ -5,7 +5,7 @@ are in beats from the start of the program's memory. A loop is its count, then w
 to each address; the innermost comes first. `after_*` count from the start of the job.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -44,13 +44,15 @@ class Compute(NamedTuple):
     columns: int = 1  # in use
     beats: int = 0  # that each result sends to memory
     gap: int = 1  # cycles from a result to the next, at least
-    held_stride: int = 0  # from one column's held vector to the next's
+    held_stride: int = 0  # from one column's held vector to the next's; or alpha's first row
     begins: bool = True  # a sum may span descriptors, from one that begins to one that ends
     ends: bool = True
     blank: bool = False  # sum nothing
     tail: bool = False  # the batch's last block, whose unused lanes are masked
     sums_bias: bool = False  # also sum the held vector by itself: a bias's gradient
     report: bool = False  # send the job's report, in place of a result
+    switch: bool = False  # once results are out, go to the stage `held`, to keep at `vector`
+    alpha: bool = False  # make and keep what paired sums must lose: see `modules/pairs.py`
     after_loads: int = 0
 
 
@@ -61,15 +63,35 @@ class Store(NamedTuple):
     loops: tuple[Loop, ...]
     run: int
 
+    @classmethod
+    def of(cls, address: int, run: int, *loops: Loop) -> "Store":
+        run, merged = _merged(run, loops)
+        return cls(address, merged, run)
+
+
+class Table(NamedTuple):
+    """A table in memory, and where it goes."""
+
+    target: int
+    address: int
+    beats: int
+
 
 class Schedule:
     """A job's descriptors, with the waits that keep the three engines in order.
 
     Add descriptors in an order that would be right if they ran one at a time. Each compute then
     waits for all loads before it, and a load waits for what `wait` last named.
+
+    `stages` has the modes of each. The beats at `settings` hold theirs, then those of loads.
     """
 
-    def __init__(self) -> None:
+    def __init__(
+        self, stages: Sequence[Mapping[str, int]] = (), settings: int = 0, reports: int = 0
+    ) -> None:
+        self.stages, self._settings, self._reports = stages, settings, reports
+        self._table: Table | None = None
+        self._load_settings: int | None = None
         self.loads: list[Load] = []
         self.computes: list[Compute] = []
         self.stores: list[Store] = []
@@ -90,12 +112,34 @@ class Schedule:
         for turn in range(count):
             self.load(target, address + turn * stride, place + turn * spacing, run, *others)
 
-    def compute(self, compute: Compute) -> None:
-        self.computes.append(Compute(*compute[:-1], len(self.loads)))
+    def prepare(self, table: Table | None, settings: int | None = None) -> None:
+        """Have the next loads pass through `table`, with the job's load settings of this number."""
+        if table not in (None, self._table):
+            assert table
+            self.prepare(None)
+            self.load(table.target, table.address, 0, table.beats)
+            self._table = table
+        if settings is None and self._load_settings is not None:
+            self.load(formats.SETTINGS, self._settings, 0, 1)
+        elif settings is not None and settings != self._load_settings:
+            address = self._settings + len(self.stages) + settings
+            self.load(formats.SETTINGS, address, formats.LOAD_SETTINGS, 1)
+        self._load_settings = settings
+
+    def compute(self, compute: Compute, after_loads: int | None = None) -> None:
+        """Add a compute. It may say that it needs only so many of the loads."""
+        if after_loads is None:
+            after_loads = len(self.loads)
+        else:
+            earlier = self.computes[-1].after_loads if self.computes else 1
+            after_loads = max(after_loads, earlier, len(self.loads) - _FURTHEST_BEHIND)
+        self.computes.append(Compute(*compute[:-1], after_loads))
 
     def store(self, address: int, run: int, *loops: Loop) -> None:
-        run, merged = _merged(run, loops)
-        self.stores.append(Store(address, merged, run))
+        self.stores.append(Store.of(address, run, *loops))
+
+    def store_report(self, stage: int) -> None:
+        self.store(self._reports + stage * formats.REPORT_BEATS, formats.REPORT_BEATS)
 
     def drain(self) -> None:
         """Hold back later loads until all that came before is done."""

@@ -54,6 +54,10 @@ class Axis(NamedTuple):
         """Those of `inputs` that are not padding."""
         return range(max(inputs.start, 0), min(inputs.stop, self.size))
 
+    def framed(self) -> "Axis":
+        """The same window over an input that has the padding in it, as zeros."""
+        return self._replace(size=(self.outputs - 1) * self.stride + self.kernel, padding=0)
+
     def transposed(self) -> Iterator["Axis"]:
         """The sliding sums that carry a gradient back through this window.
 

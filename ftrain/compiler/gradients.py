@@ -28,16 +28,17 @@ class GradientNest:
     whole windows of the pool.
     """
 
-    x: Planes
+    x: Planes  # in a frame of zeros, as each position adds to every row of sums
     dy: Planes
     argmax: Planes | None
-    zeros: int  # the address of enough zeros for a padded row
     sums: int  # their address
     channels: Channels
     rows: Axis
     columns: Axis
     has_bias: bool
     wide: bool  # the sums leave in 64 bits, not 32
+    pairs: bool = False  # a step takes two neighbouring positions of `dy`
+    squares: bool = False  # each channel meets only itself, so `x` serves as `dy` too
 
     @property
     def kernel(self) -> tuple[int, int, int]:
@@ -52,7 +53,7 @@ class GradientNest:
     def products(self) -> int:
         """How many the array makes for one sample."""
         weights = self.channels.groups * self.channels.outputs * math.prod(self.kernel)
-        return weights * self.rows.outputs * self.columns.outputs
+        return weights * self.rows.outputs * self.columns.outputs // (1 + self.pairs)
 
 
 class GradientTile(NamedTuple):
@@ -78,8 +79,9 @@ def schedule_gradient(
     """Add the descriptors that sum `gradient` over `blocks` blocks of the batch."""
     channels, rows, columns = gradient.channels, gradient.rows, gradient.columns
     inputs = Slots(schedule, range(tile.x_room), tile.x_vectors)
-    held = Slots(schedule, range(tile.x_room, design.vectors), tile.dy_vectors)
+    held = Slots(schedule, range(tile.x_room, design.vectors), max(tile.dy_vectors, 1))
     beats, pitch = design.gradient_beats(gradient.wide), tile.pitch
+    each = 1 + gradient.pairs
     areas = list(
         itertools.product(
             range(blocks), cut(rows.outputs, tile.rows), cut(columns.outputs, tile.columns)
@@ -101,13 +103,14 @@ def schedule_gradient(
                 *_reach(gradient, piece, down, across),
             )
             dy = Box(block, channels.writes(sweep, panels), down, across)
-            x_plane, dy_plane = len(x.rows) * pitch, len(down) * len(across)
+            dy_pitch = pitch if gradient.squares else len(across)
+            x_plane, dy_plane = len(x.rows) * pitch, len(down) * dy_pitch
             loops = (
                 (len(piece.columns), 1, 1, 0),
                 (len(piece.rows), pitch, len(piece.columns), 0),
                 (len(piece.channels), x_plane, len(piece.rows) * len(piece.columns), 0),
-                (len(across), columns.stride, 0, 1),
-                (len(down), rows.stride * pitch, 0, len(across)),
+                (len(across) // each, columns.stride * each, 0, each),
+                (len(down), rows.stride * pitch, 0, dy_pitch),
                 (
                     len(panels),
                     x_plane * channels.inputs * channels.apart,
@@ -115,10 +118,14 @@ def schedule_gradient(
                     dy_plane * channels.width,
                 ),
             )
+            fill = partial(load_box, schedule, gradient.x, x, plane=x_plane, pitch=pitch)
+            x_place = dy_place = inputs.fetch(x, fill)
+            if not gradient.squares:
+                dy_place = held.fetch(dy, partial(_load_held, schedule, gradient, dy))
             compute = Compute(
-                vector=inputs.fetch(x, partial(_load_padded, schedule, gradient, x, pitch)),
+                vector=x_place,
                 weight=int(bias),
-                held=held.fetch(dy, partial(_load_held, schedule, gradient, dy)),
+                held=dy_place,
                 loops=loops,
                 columns=max(channels.width, ROW_CYCLES - panel_rows),
                 beats=beats,
@@ -129,6 +136,8 @@ def schedule_gradient(
                 tail=block == blocks - 1,
                 sums_bias=bias,
             )
+            if gradient.pairs and not panels.start:
+                schedule.compute(compute._replace(loops=loops[:-1], ends=False, alpha=True))
             schedule.compute(compute)
         first = (sweep * channels.panels + panels.start) * gradient.panel_rows
         first += start + gradient.has_bias - bias
@@ -147,29 +156,6 @@ def _reach(gradient: GradientNest, piece: Piece, down: range, across: range) -> 
     )
     more = gradient.argmax is not None
     return range(rows.start, rows.stop + more), range(columns.start, columns.stop + more)
-
-
-def _load_padded(
-    schedule: Schedule, gradient: GradientNest, box: Box, pitch: int, place: int
-) -> None:
-    """Load a box of `x`, with zeros for its padding: each position adds to every row of sums."""
-    zeros = Planes(gradient.zeros, 0, 0, 0, gradient.x.vector)
-    plane = len(box.rows) * pitch
-    rows, columns = gradient.rows.inside(box.rows), gradient.columns.inside(box.columns)
-
-    def load(planes: Planes, down: range, across: range) -> None:
-        at = place + (down.start - box.rows.start) * pitch + across.start - box.columns.start
-        read = range(len(across)) if planes is zeros else across
-        load_box(schedule, planes, box._replace(rows=down, columns=read), at, plane, pitch)
-
-    if not (rows and columns):
-        load(zeros, box.rows, box.columns)
-        return
-    load(gradient.x, rows, columns)
-    load(zeros, range(box.rows.start, rows.start), box.columns)
-    load(zeros, range(rows.stop, box.rows.stop), box.columns)
-    load(zeros, rows, range(box.columns.start, columns.start))
-    load(zeros, rows, range(columns.stop, box.columns.stop))
 
 
 def _load_held(schedule: Schedule, gradient: GradientNest, box: Box, place: int) -> None:

@@ -1,16 +1,19 @@
 """The compiler's entry point: a program, compiled for one design of the core."""
 
 import dataclasses
+import itertools
 import operator
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property, reduce
 from typing import NamedTuple
 
 import numpy as np
 
-from ftrain.compiler import fusion, jobs, requirements
+from ftrain.compiler import requirements
 from ftrain.compiler.descriptors import Compute, Schedule, encode
+from ftrain.compiler.fusion import Fusion
 from ftrain.compiler.memory import MemoryMap, Region
+from ftrain.compiler.module_jobs import build_jobs
 from ftrain.errors import FtrainError
 from ftrain.ir.specs import Arguments, Program, Report
 from ftrain.isa import formats
@@ -32,33 +35,39 @@ class Stream(NamedTuple):
 class JobReport(NamedTuple):
     """What the core says of a job that it has run."""
 
-    report: Report
+    reports: dict[str, Report]  # by observed spec
     cycles: int
 
 
 class Image:
     """A compiled program: its jobs, and all that memory must hold to run them.
 
-    Addresses are in beats from the start of the program's memory.
+    Addresses are in beats from the start of the program's memory. `eager` is for test benches: see
+    `Fusion`.
     """
 
-    def __init__(self, program: Program, design: Design) -> None:
+    def __init__(self, program: Program, design: Design, eager: bool = False) -> None:
         requirements.check(program, design)
         self.program, self.design = program, design
         self.memory = memory = MemoryMap(design, program.capacity)
-        implied = fusion.implied_specs(program, design.has(Unit.SKIP))
-        modules = fusion.fuse(program, implied)
-        self.jobs = [job for module in modules for job in jobs.build_jobs(module, implied, memory)]
+        self.fusion = fusion = Fusion(program, design.units, eager)
+        self.jobs = [job for module in fusion.modules for job in build_jobs(module, fusion, memory)]
         for job in self.jobs:
             if missing := [unit.name for unit in Unit if unit & job.units & ~design.units]:
                 raise FtrainError(
                     f"{job.module.name} needs the unit {missing[0]}, which the design leaves out; "
                     "build one for this model"
                 )
-        self._settings = memory.take(len(self.jobs))
-        self._reports = memory.take(len(self.jobs) * formats.REPORT_BEATS)
+        # Where each job's settings and reports begin, and the last one's end.
+        self._settings = self._take(len(job.stages) + len(job.load_settings) for job in self.jobs)
+        self._reports = self._take(len(job.stages) * formats.REPORT_BEATS for job in self.jobs)
         self._schedules: dict[int, list[Schedule]] = {}
         _check_size(memory.beats * design.beat_bytes)
+
+    def _take(self, sizes: Iterable[int]) -> list[int]:
+        edges = [0, *itertools.accumulate(sizes)]
+        start = self.memory.take(edges[-1])
+        return [start + edge for edge in edges]
 
     def design_for(self, indices: Sequence[int]) -> Design:
         """The whole design for all the jobs; for some, just the units that they use."""
@@ -79,7 +88,7 @@ class Image:
     @cached_property
     def size(self) -> int:
         """The bytes of memory that it takes, descriptors included."""
-        loads, computes, stores, _ = (layout.beats for layout in formats.formats(self.design))
+        loads, computes, stores, *_ = (layout.beats for layout in formats.formats(self.design))
         beats = self.memory.beats + sum(
             len(s.loads) * loads + len(s.computes) * computes + len(s.stores) * stores
             for s in self.schedules(self.program.capacity)
@@ -101,47 +110,65 @@ class Image:
 
     def settings(self, span: range, arguments: Mapping[str, Arguments], samples: int) -> Bytes:
         """What to write to memory before a run of the jobs of `span`: shifts, modes and factors."""
-        chosen = self.jobs[span.start : span.stop]
-        layout = formats.formats(self.design).settings
-        fields = {name: [job.settings.get(name, 0) for job in chosen] for name in layout.widths}
-        fields["shift"] = [arguments[job.spec.name].shift for job in chosen]
-        fields["index_shift"] = [
-            arguments[job.indexed.name].index_shift if job.indexed else 0 for job in chosen
-        ]
-        fields["tail_lanes"] = [(samples - 1) % self.design.lanes + 1]
-        yield self._settings + span.start, np.frombuffer(layout.pack(fields, len(span)), np.uint8)
+        chosen, layouts = self.jobs[span.start : span.stop], formats.formats(self.design)
+        tail_lanes = (samples - 1) % self.design.lanes + 1
+        of_stages, of_loads, is_stage = [], [], []
+        for job in chosen:
+            index_shift = arguments[job.indexed.name].index_shift if job.indexed else 0
+            common = {"index_shift": index_shift, "tail_lanes": tail_lanes}
+            for spec, modes in job.stages:
+                of_stages.append({**modes, **common, "shift": arguments[spec.name].shift})
+            of_loads += [each.fields(arguments, self.design.bits) for each in job.load_settings]
+            is_stage += [True] * len(job.stages) + [False] * len(job.load_settings)
+        beats = np.empty((len(is_stage), self.design.beat_bytes), np.uint8)
+        beats[np.array(is_stage)] = _packed(layouts.settings, of_stages)
+        beats[~np.array(is_stage)] = _packed(layouts.load_settings, of_loads)
+        yield self._settings[span.start], beats.reshape(-1)
         for job in chosen:
             if job.factors is not None:
-                rows = self.memory.weight_rows(np.array(arguments[job.spec.name].factors))
-                yield job.factors, rows.reshape(-1).view(np.uint8)
+                given = (arguments[stage.spec.name].factors for stage in job.stages)
+                rows = [self.memory.weight_rows(np.array(own)) for own in given if own]
+                yield job.factors, np.concatenate(rows).reshape(-1).view(np.uint8)
 
     def report_region(self, span: range) -> Region:
         """Where the jobs of `span` leave their reports."""
-        beats = formats.REPORT_BEATS
-        return Region(self._reports + span.start * beats, len(span) * beats)
+        start = self._reports[span.start]
+        return Region(start, self._reports[span.stop] - start)
 
-    def reports(self, data: np.ndarray) -> list[JobReport]:
-        """Decode the bytes of a `report_region`."""
+    def reports(self, span: range, data: np.ndarray) -> list[JobReport]:
+        """Decode the bytes of the `report_region` of `span`."""
         counts = not self.program.training
         beats = data.view("<u8").reshape(-1, formats.REPORT_BEATS, self.design.beat_bytes // 8)
-        return [
-            JobReport(Report(bits.bit_length(), saturations * counts), cycles)
-            for bits, saturations, cycles in beats[:, :, 0].tolist()
-        ]
+        records, found = iter(beats[:, :, 0].tolist()), []
+        for job in self.jobs[span.start : span.stop]:
+            reports, total = {}, 0
+            for (spec, _), (bits, saturations, cycles) in zip(job.stages, records, strict=False):
+                total += cycles
+                if spec.observed:
+                    reports[spec.name] = Report(bits.bit_length(), saturations * counts)
+            found.append(JobReport(reports, total))
+        return found
 
     def schedule(self, index: int, blocks: int) -> Schedule:
         """One job's descriptors. It waits for all that it starts, so a run can begin at any job."""
-        schedule, settings = Schedule(), self._settings + index
-        schedule.load(formats.SETTINGS, settings, 0, 1)
-        self.jobs[index].add_to(schedule, blocks)
+        job, settings = self.jobs[index], self._settings[index]
+        schedule = Schedule([stage.modes for stage in job.stages], settings, self._reports[index])
+        schedule.load(formats.SETTINGS, settings, 0, len(job.stages))
+        job.add_to(schedule, blocks)
         # Computes cannot wait for stores, so the report waits for a load that does.
         schedule.drain()
         schedule.load(formats.SETTINGS, settings, 0, 1)
         schedule.compute(Compute(beats=formats.REPORT_BEATS, report=True))
-        schedule.store(*self.report_region(range(index, index + 1)))
+        schedule.store_report(0)
         schedule.drain()
         schedule.load(formats.FENCE, settings, 0, 1)
         return schedule
+
+
+def _packed(layout: formats.BitFields, records: Sequence[Mapping[str, int]]) -> np.ndarray:
+    """The bytes of each record. A field that it leaves out is zero."""
+    fields = {name: [record.get(name, 0) for record in records] for name in layout.widths}
+    return np.frombuffer(layout.pack(fields, len(records)), np.uint8).reshape(-1, layout.bits // 8)
 
 
 def _check_size(size: int) -> None:

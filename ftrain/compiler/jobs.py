@@ -3,25 +3,26 @@
 import itertools
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ftrain.compiler import packing, resampling, softmax, views
-from ftrain.compiler.buffers import Planes
-from ftrain.compiler.demand import Demand
-from ftrain.compiler.descriptors import Schedule
-from ftrain.compiler.fusion import module_of
+from ftrain.compiler import packing, resampling, softmax
+from ftrain.compiler.buffers import Frame, Planes
+from ftrain.compiler.demand import JOB_CYCLES, Demand
+from ftrain.compiler.descriptors import Schedule, Table
+from ftrain.compiler.fusion import Fusion, StagedModule
 from ftrain.compiler.geometry import Axis, Channels, axes
 from ftrain.compiler.gradients import GradientNest, schedule_gradient
 from ftrain.compiler.loop_nests import ByPosition, ByTap, Filters, LoopNest, schedule_loop_nest
 from ftrain.compiler.memory import MemoryMap, Region
+from ftrain.compiler.operands import LoadSettings, Operands
+from ftrain.compiler.pairs import pairs_channels, pairs_positions
 from ftrain.compiler.tiles import choose_gradient_tile, choose_tile
 from ftrain.errors import FtrainError
 from ftrain.ir import specs
-from ftrain.ir.fusion import Module
 from ftrain.ir.specs import Array, Spec, Tensor
 from ftrain.ir.window import Window
 from ftrain.isa import formats
@@ -33,6 +34,7 @@ _UNITS = {
     "pools_terms": Unit.POOL,
     "pools_sums": Unit.POOL,
     "softmax": Unit.SOFTMAX,
+    "pairs": Unit.PAIRS,
 }
 
 
@@ -44,17 +46,46 @@ class Pass(NamedTuple):
     products: int = 0  # with a layer's weights, for one sample
 
 
+class Stage(NamedTuple):
+    """A spec that computes, and those of its settings that no run changes."""
+
+    spec: Spec
+    modes: dict[str, int]
+
+
 @dataclass
 class Job:
-    """A module as the core runs it: its settings, its table, and its passes over memory."""
+    """A module as the core runs it: its stages, what its loads need, and its passes over memory."""
 
-    module: Module
-    spec: Spec  # the one that computes
-    settings: dict[str, int] = field(default_factory=dict)  # those that no run changes
-    table: tuple[int, int, int] | None = None  # its target, address and beats
-    indexed: Spec | None = None  # whose index shift the table takes
-    factors: int | None = None  # the address at which each run leaves them
+    module: StagedModule
+    stages: list[Stage]
+    operands: Operands
+    factors: int | None = None  # the address at which each run leaves those of its stages
     passes: list[Pass] = field(default_factory=list)
+    is_chain: bool = False
+
+    @property
+    def spec(self) -> Spec:
+        return self.stages[0].spec
+
+    @property
+    def settings(self) -> dict[str, int]:
+        """Those of its first stage."""
+        return self.stages[0].modes
+
+    @property
+    def load_settings(self) -> list[LoadSettings]:
+        return self.operands.settings
+
+    @property
+    def table(self) -> Table | None:
+        """The first that it uses."""
+        return next(iter(self.operands.tables), None)
+
+    @property
+    def indexed(self) -> Spec | None:
+        """Whose index shift that table takes."""
+        return next(iter(self.operands.tables.values()), None)
 
     @property
     def units(self) -> Unit:
@@ -63,43 +94,40 @@ class Job:
         for mode, unit in _UNITS.items():
             if self.settings.get(mode):
                 units |= unit
-        return units | Unit.TABLES if self.table and self.table[0] == formats.TABLE else units
+        if self.is_chain or self.load_settings:
+            units |= Unit.FUSION
+        return units | Unit.TABLES if self.table and self.table.target == formats.TABLE else units
+
+    def cycles(self, beat: float) -> float:
+        """By the analytic model, where memory takes `beat` cycles for one."""
+        passes = sum(float(each.demand.cycles(beat)) for each in self.passes)
+        return passes + (self.table.beats * beat if self.table else 0) + JOB_CYCLES
 
     def add_to(self, schedule: Schedule, blocks: int) -> None:
         """Add the descriptors that do its work on `blocks` blocks of the batch."""
-        if self.table:
-            schedule.load(*self.table[:2], 0, self.table[2])
+        if not self.is_chain:  # whose head should start first
+            schedule.prepare(self.table)
         for each in self.passes:
             each.add_to(schedule, blocks=blocks)
 
 
-def build_jobs(module: Module, implied: dict[str, Spec], memory: MemoryMap) -> list[Job]:
-    """The job that runs `module`; or two, if its max-pool's window is too large to be fused."""
-    parts = [module]
-    for index, (conv, pool) in enumerate(itertools.pairwise(module.specs), 1):
-        if isinstance(conv, specs.Conv) and isinstance(pool, specs.MaxPool):
-            if not _can_pool(conv, pool.window, memory):
-                parts = [module_of(module.specs[:index]), module_of(module.specs[index:])]
-    return [_Builder(part, implied, memory).job for part in parts]
-
-
-def _can_pool(conv: specs.Conv, window: Window, memory: MemoryMap) -> bool:
-    """Whether the inputs and weights of a whole window of sums fit the buffers."""
+def bare_nest(
+    channels: Channels, shape: tuple[Axis, Axis], pool: tuple[int, int] | None = None
+) -> LoopNest:
+    """A convolution without addresses, to be priced."""
     nowhere = (Planes(0, 0, 0, 0, 0),)
-    rows, columns = axes(conv.x.shape, conv.window)
-    nest = LoopNest(
+    return LoopNest(
         sources=nowhere,
         outputs=nowhere,
-        channels=_channels(conv.x, conv.out, conv.groups, memory),
+        channels=channels,
         weights=Filters(0),
-        rows=rows,
-        columns=columns,
-        pool=window.kernel,
+        rows=shape[0],
+        columns=shape[1],
+        pool=pool,
     )
-    return choose_tile(nest, memory.blocks, memory.design) is not None
 
 
-def _channels(x: Tensor, out: Tensor, groups: int, memory: MemoryMap) -> Channels:
+def layer_channels(x: Tensor, out: Tensor, groups: int, memory: MemoryMap) -> Channels:
     return Channels(groups, x.shape[0] // groups, out.shape[0] // groups, memory.design.columns)
 
 
@@ -108,13 +136,17 @@ def _transposed(shape: tuple[Axis, Axis]) -> list[tuple[Axis, Axis]]:
     return list(itertools.product(shape[0].transposed(), shape[1].transposed()))
 
 
-class _Builder:
-    """Builds the job of one module, and reserves the memory that it needs."""
+class JobBuilder:
+    """Builds the job of a module with one stage, and reserves the memory that it needs."""
 
-    def __init__(self, module: Module, implied: dict[str, Spec], memory: MemoryMap) -> None:
-        self.implied, self.memory, self.design = implied, memory, memory.design
-        spec, *self.tail = (spec for spec in module.specs if spec.name not in implied)
-        self.job = Job(module, spec)
+    def __init__(self, module: StagedModule, fusion: Fusion, memory: MemoryMap) -> None:
+        self.implied, self.memory, self.design = fusion.implied, memory, memory.design
+        self.operands = operands = Operands(fusion, memory)
+        self.read, self.flat = operands.read, operands.flat
+        self.eager = fusion.eager
+        self.nests: list[LoopNest] = []
+        spec, *self.tail = fusion.running(module.specs)
+        self.job = Job(module, [Stage(spec, {})], operands)
         self.modes = self.job.settings
         self.modes["relu"] = isinstance(module.specs[-1], specs.Relu)
         match spec:
@@ -144,12 +176,11 @@ class _Builder:
             case specs.Relu():
                 self.pointwise((self.flat(spec.x),), spec.out, self.ones(1))
             case specs.Lookup():
-                self.pointwise((self.looked_up(spec, spec.x.flattened()),), spec.out, self.ones(1))
+                self.pointwise((operands.looked_up(spec),), spec.out, self.ones(1))
             case specs.ReluGradient():
-                positive = self.flat(spec.y)._replace(target=formats.POSITIVE)
-                self.product(spec.dy, positive, spec.out)
+                self.product(spec.dy, operands.positive(spec.y), spec.out)
             case specs.LookupGradient():
-                self.product(spec.dy, self.looked_up(spec, spec.x.flattened()), spec.out)
+                self.product(spec.dy, operands.looked_up(spec), spec.out)
             case specs.Add():
                 self.pointwise(
                     tuple(map(self.flat, spec.parts)), spec.out, ByTap(self.factors(2), 2)
@@ -169,14 +200,36 @@ class _Builder:
                 )
 
     def conv(self, spec: specs.Conv) -> None:
-        channels = _channels(spec.x, spec.out, spec.groups, self.memory)
-        shape = axes(spec.x.shape, spec.window)
-        filters = self.filters(spec.weight, channels, spec.terms, packing.forward_filters)
+        channels = layer_channels(spec.x, spec.out, spec.groups, self.memory)
+        x, shape = self.read(spec.x), axes(spec.x.shape, spec.window)
         pool = next((later for later in self.tail if isinstance(later, specs.MaxPool)), None)
+        window = pool.window.kernel if pool else None
+        if pool and any(spec.window.padding):
+            x = self.framed(x, spec, *spec.window.padding[:2])
+            shape = shape[0].framed(), shape[1].framed()
+        pairs = self.pairs(spec, [bare_nest(channels, shape, window)])
+        pack, taps = packing.forward_filters, spec.window.taps
+        filters = self.filters(spec.weight, channels, taps, pack, pairs=pairs)
         outputs = self.pooled(pool) if pool else (self.out(spec.out),)
         self.modes["pools_sums"] = bool(pool)
-        bias, window = self.bias(spec.bias), pool.window.kernel if pool else None
-        self.add((self.read(spec.x),), outputs, channels, filters, shape, bias=bias, pool=window)
+        self.add((x,), outputs, channels, filters, shape, bias=self.bias(spec.bias), pool=window)
+
+    def framed(
+        self, x: Planes, spec: specs.Conv | specs.ConvWeightGradient, top: int = 0, left: int = 0
+    ) -> Planes:
+        """`x` among the zeros of the spec's padding, with its first value at `top` and `left`."""
+        if not any(spec.window.padding):
+            return x
+        _, rows, columns = spec.x.shape
+        padded_row = columns + sum(spec.window.padding[1::2])
+        zeros = self.memory.constant(np.zeros(padded_row * self.design.lanes, "<i2"))
+        return x._replace(frame=Frame(range(top, top + rows), range(left, left + columns), zeros))
+
+    def pairs(self, spec: specs.Conv | specs.ConvInputGradient, nests: list[LoopNest]) -> bool:
+        """Whether these sums are quicker two terms at a time. If so, the job takes that mode."""
+        if found := pairs_channels(spec, nests, self.memory.blocks, self.design, self.eager):
+            self.modes.update(pairs=True, pitch=1)
+        return found
 
     def batch_norm_gradient(self, spec: specs.BatchNormGradient) -> None:
         channels = Channels(spec.out.shape[0], 1, 1, self.design.columns)
@@ -193,7 +246,7 @@ class _Builder:
 
     def input_gradient(self, spec: specs.ConvInputGradient) -> None:
         """A convolution of `dy` for each remainder of the stride. See `Axis.transposed`."""
-        channels = _channels(spec.dy, spec.out, spec.groups, self.memory)
+        channels = layer_channels(spec.dy, spec.out, spec.groups, self.memory)
         shape, (dy, argmax) = axes(spec.out.shape, spec.window), self.unpooled(spec.dy)
         sources = (dy, argmax) if argmax else (dy,)
         if argmax:
@@ -202,32 +255,28 @@ class _Builder:
                 a._replace(outputs=a.outputs // 2, kernel=a.kernel + 1, stride=2) for a in shape
             )
             shape = rows, columns
+        bare = [bare_nest(channels, each) for each in _transposed(shape)]
+        pairs = not argmax and self.pairs(spec, bare)
         for rows, columns in _transposed(shape):
-            terms = channels.inputs * rows.kernel * columns.kernel
             filters = self.filters(
                 spec.weight,
                 channels,
-                terms,
+                rows.kernel * columns.kernel,
                 packing.backward_filters,
                 rows=rows,
                 columns=columns,
                 skips=bool(argmax),
+                pairs=pairs,
             )
             self.add(sources, (self.out(spec.out),), channels, filters, (rows, columns))
 
     def weight_gradient(self, spec: specs.ConvWeightGradient) -> None:
         """Reserve the sums, tell memory how to decode them, and add the pass that makes them."""
         memory, design = self.memory, self.design
-        channels = _channels(spec.x, spec.dy, spec.groups, memory)
+        channels = layer_channels(spec.x, spec.dy, spec.groups, memory)
         (rows, columns), (dy, argmax) = axes(spec.x.shape, spec.window), self.unpooled(spec.dy)
         if argmax:
             rows, columns = (a._replace(outputs=a.outputs // 2, stride=2) for a in (rows, columns))
-        padded_row = spec.x.shape[2] + sum(spec.window.padding[1::2])
-        zeros = (
-            memory.constant(np.zeros(padded_row * design.lanes, "<i2"))
-            if any(spec.window.padding)
-            else 0
-        )
         wide, has_bias = spec.weight_sums.dtype == "int64", bool(spec.bias_sums)
         panel_rows = has_bias + math.prod(spec.weight_sums.shape[1:])
         panel_beats = panel_rows * design.gradient_beats(wide)
@@ -243,21 +292,26 @@ class _Builder:
                 wide=wide,
             )
             memory.result(array, region, extract)
-        x = self.read(spec.x)
+        x = self.framed(self.read(spec.x), spec)
         gradient = GradientNest(
             x=x,
             dy=dy,
             argmax=argmax,
-            zeros=zeros,
             sums=region.address,
             channels=channels,
             rows=rows,
             columns=columns,
             has_bias=has_bias,
             wide=wide,
+            squares=spec.x == spec.dy
+            and spec.window == Window()
+            and spec.groups == spec.x.shape[0],
         )
+        pairs = pairs_positions(spec.window, gradient, memory.blocks, design, self.eager)
+        gradient = replace(gradient, pairs=pairs)
         tile, demand = choose_gradient_tile(gradient, memory.blocks, design)
-        self.modes.update(holds=True, across=True, wide=wide, pitch=tile.pitch)
+        pitch = columns.stride if pairs else tile.pitch
+        self.modes.update(holds=True, across=True, wide=wide, pairs=pairs, pitch=pitch)
         add_to = partial(schedule_gradient, gradient=gradient, tile=tile, design=design)
         self.job.passes.append(Pass(add_to, demand, gradient.products))
 
@@ -278,7 +332,7 @@ class _Builder:
 
     def softmax(self, spec: specs.SoftmaxGradient) -> None:
         self.modes["softmax"] = True
-        self.table(spec, formats.POWERS)
+        self.operands.table(spec, formats.POWERS)
         work = softmax.Softmax(
             self.flat(spec.x),
             self.flat(spec.targets)._replace(target=formats.NONZERO),
@@ -369,14 +423,14 @@ class _Builder:
             bias=bias,
             pool=pool,
         )
+        if self.modes.get("pairs"):
+            nest = nest.paired()
         chosen = choose_tile(nest, self.memory.blocks, self.design)
         assert chosen
         tile, demand = chosen
+        self.nests.append(nest)
         add_to = partial(schedule_loop_nest, nest=nest, tile=tile, design=self.design)
         self.job.passes.append(Pass(add_to, demand, nest.products))
-
-    def flat(self, tensor: Tensor) -> Planes:
-        return self.read(tensor.flattened())
 
     def out(self, tensor: Tensor) -> Planes:
         """Where the last spec's result goes, in the shape of `tensor`."""
@@ -387,15 +441,6 @@ class _Builder:
         self.modes[formats.SENDS_ARGMAX] = bool(pool.argmax)
         return (self.out(pool.out), *([self.memory.planes(pool.argmax)] if pool.argmax else []))
 
-    def read(self, x: Tensor) -> Planes:
-        """Where to load `x` from, through any specs that are implied."""
-        source, channels, lookup = views.origin(x, self.implied)
-        planes = self.memory.planes(source)
-        if lookup:
-            self.table(lookup, formats.TABLE)
-            planes = planes._replace(target=formats.LOOKUP)
-        return planes if channels is None else planes.reordered(channels)
-
     def unpooled(self, dy: Tensor) -> tuple[Planes, Planes | None]:
         """Where to load `dy` from. If a max-pool's gradient is implied, its words and argmax."""
         pool = self.implied.get(dy.name)
@@ -404,32 +449,16 @@ class _Builder:
         self.modes["skips"] = True
         return self.read(pool.dy), self.memory.planes(pool.argmax, formats.ARGMAX)
 
-    def looked_up(self, spec: specs.Lookup | specs.LookupGradient, x: Tensor) -> Planes:
-        """`x`, to be loaded through the table of `spec`."""
-        self.table(spec, formats.TABLE)
-        return self.read(x)._replace(target=formats.LOOKUP)
-
-    def table(
-        self, spec: specs.Lookup | specs.LookupGradient | specs.SoftmaxGradient, target: int
-    ) -> None:
-        """Have the job load the table of `spec` before its passes."""
-        # A function's table is indexed by a word's own bits, which put the negative half last.
-        turn = spec.table.size // 2 if target == formats.TABLE else 0
-        beats = self.design.table_beats
-        address = self.memory.copy(
-            spec.table, beats, lambda table: np.roll(table, turn).astype("<i2"), form=target
-        )
-        self.job.table, self.job.indexed = (target, address, beats), spec
-
     def filters(
         self,
         weight: Array,
         channels: Channels,
-        terms: int,
+        taps: int,
         pack: Callable[..., np.ndarray],
         **options: Any,
     ) -> Filters:
-        """A copy of `weight` as `pack` lays it out, with `terms` weights for each output."""
+        """A copy of `weight` as `pack` lays it out, with `taps` for each input of an output."""
+        terms = taps * (channels.inputs + channels.inputs % 2 * options.get("pairs", 0))
         spacing = BANKS if options.get("skips") else 1
         rows = ceil_div(channels.sweeps * channels.panels * terms * spacing, BANKS)
         if not rows:

@@ -6,13 +6,13 @@ much of it fits the buffers at once, and `schedule_loop_nest` writes the descrip
 
 import itertools
 import math
-from collections.abc import Hashable
-from dataclasses import dataclass
+from collections.abc import Hashable, Iterable, Iterator
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import NamedTuple
 
 from ftrain.compiler.buffers import Box, Planes, Slots, fetch_weights, load_box
-from ftrain.compiler.descriptors import Compute, Loop, Schedule
+from ftrain.compiler.descriptors import Compute, Loop, Schedule, Store
 from ftrain.compiler.geometry import Axis, Channels, Piece, Stretch, cut, pieces, stretches
 from ftrain.isa import formats
 from ftrain.isa.design import BANKS, BIASES, Design
@@ -24,7 +24,7 @@ class Filters(NamedTuple):
     """A layer's weights: each panel has its own, by input channel, row and column."""
 
     address: int
-    spacing: int = 1  # of the weights' addresses: four where each lane's argmax chooses one
+    spacing: int = 1  # of the weights' addresses: four where an argmax chooses; two for pairs
 
 
 class ByTap(NamedTuple):
@@ -50,6 +50,14 @@ class ByPosition(NamedTuple):
     of_output: bool
 
 
+class Room(NamedTuple):
+    """What a loop nest may use of the buffers, and the most vectors that a tile of it may make."""
+
+    vectors: int
+    weight_rows: int
+    results: int | None = None
+
+
 @dataclass(frozen=True, kw_only=True)
 class LoopNest:
     """One sliding sum of products: its operands in memory, and its shape.
@@ -68,11 +76,33 @@ class LoopNest:
     largest: bool = False  # the result is the largest term, not the sum
     bias: int | None = None  # its address
     pool: tuple[int, int] | None = None  # the sums in a window of a max-pool
+    room: Room | None = None  # where it shares the buffers with a chain
+    # Each term is a pair, from the two halves of a group's inputs. `channels` counts one half.
+    pairs: bool = False
+    overlap: int = 0  # the input that is in both halves, if their number is odd
 
     @cached_property
     def layers(self) -> int:
         """How many of the sources take room in the input buffer."""
         return sum(source.target != formats.ARGMAX for source in self.sources)
+
+    @property
+    def depth(self) -> int:
+        """The vectors in the input buffer for each input of a tile."""
+        return self.layers + self.pairs
+
+    def paired(self) -> "LoopNest":
+        """The same sums, two terms at a time. The weights must be packed for that."""
+        assert isinstance(self.weights, Filters)
+        half, overlap = divmod(self.channels.inputs, 2)
+        channels = self.channels._replace(inputs=half + overlap)
+        return replace(
+            self,
+            channels=channels,
+            weights=self.weights._replace(spacing=2),
+            pairs=True,
+            overlap=overlap,
+        )
 
     @property
     def kernel(self) -> tuple[int, int, int]:
@@ -86,13 +116,17 @@ class LoopNest:
         pairs = self.channels.groups * self.channels.outputs * self.channels.inputs
         return pairs * self.rows.taps_inside * self.columns.taps_inside
 
+    def room_in(self, design: Design) -> Room:
+        return self.room or Room(design.vectors, design.weight_rows)
+
     def longest_piece(self, design: Design) -> int:
         """The most terms whose operands fit the buffers."""
-        most = design.vectors // self.layers
+        room = self.room_in(design)
+        most = room.vectors // self.depth
         if isinstance(self.weights, Filters):
-            return min(most, BANKS * (design.weight_rows - 1) // self.weights.spacing)
+            return min(most, BANKS * (room.weight_rows - 1) // self.weights.spacing)
         if isinstance(self.weights, ByPosition) and not self.weights.of_output:
-            return min(most, design.weight_rows)
+            return min(most, room.weight_rows)
         return most
 
 
@@ -122,6 +156,16 @@ def schedule_loop_nest(
     schedule: Schedule, nest: LoopNest, tile: Tile, blocks: int, design: Design
 ) -> None:
     """Add the descriptors that compute `nest`, tile by tile, for `blocks` blocks of the batch."""
+    for compute, store in walk_loop_nest(schedule, nest, tile, blocks, design):
+        schedule.compute(compute)
+        if store:
+            schedule.stores.append(store)
+
+
+def walk_loop_nest(
+    schedule: Schedule, nest: LoopNest, tile: Tile, blocks: int, design: Design
+) -> Iterator[tuple[Compute, Store | None]]:
+    """Add the loads of each compute, then hand it to the caller to add, with any store."""
     tiler = _Tiler(schedule, nest, tile, design)
     every_piece = pieces(nest.kernel, tile.terms)
     for block, sweep, rows, columns, panels in itertools.product(
@@ -134,7 +178,7 @@ def schedule_loop_nest(
         parts = [_Part(block, sweep, panels, rows, columns, piece) for piece in every_piece]
         parts = [part for part in parts if all(tiler.box(part)[1:])] or parts[:1]
         for part in parts:
-            tiler.run(part, ends=part is parts[-1], tail=block == blocks - 1)
+            yield from tiler.run(part, ends=part is parts[-1], tail=block == blocks - 1)
 
 
 class _Tiler:
@@ -142,8 +186,9 @@ class _Tiler:
 
     def __init__(self, schedule: Schedule, nest: LoopNest, tile: Tile, design: Design) -> None:
         self.schedule, self.nest, self.design = schedule, nest, design
-        self.vectors = Slots(schedule, range(design.vectors), tile.vectors)
-        self.weights = Slots(schedule, range(design.weight_rows), tile.weight_rows)
+        self.room = nest.room_in(design)
+        self.vectors = Slots(schedule, range(self.room.vectors), tile.vectors)
+        self.weights = Slots(schedule, range(self.room.weight_rows), tile.weight_rows)
         if nest.bias is not None:
             self.biases = Slots(schedule, range(BIASES), tile.panels * nest.channels.width, True)
 
@@ -157,8 +202,8 @@ class _Tiler:
             columns.inside(columns.reach(part.columns, piece.columns)),
         )
 
-    def run(self, part: _Part, ends: bool, tail: bool) -> None:
-        """Load what `part` lacks, and compute it. If it `ends` its sums, store them."""
+    def run(self, part: _Part, ends: bool, tail: bool) -> Iterator[tuple[Compute, Store | None]]:
+        """Load what `part` lacks, and give its computes; with stores, if it `ends` its sums."""
         nest, box = self.nest, self.box(part)
         outputs = nest.channels.writes(part.sweep, part.panels)
         place = self.vectors.fetch(self._contents(box), partial(self._load_sources, box))
@@ -170,6 +215,7 @@ class _Tiler:
         )
         width = len(outputs) // len(part.panels)
         beats = width * self.design.slices * len(nest.outputs)
+        alpha_row = 0
         for down, across in itertools.product(
             stretches(nest.rows, part.rows, part.piece.rows),
             stretches(nest.columns, part.columns, part.piece.columns),
@@ -195,30 +241,39 @@ class _Tiler:
                 columns=width,
                 beats=beats,
                 gap=beats,
+                held_stride=alpha_row,
                 ends=ends,
                 blank=blank,
                 tail=tail,
             )
+            alpha_row += nest.pairs * len(across.outputs) * len(down.outputs)
             corner = (part.block, outputs.start, down.outputs.start, across.outputs.start)
+            made: Iterable[tuple[Compute, Store | None]]
             if nest.pool:
-                self._pooled(compute, *corner)
+                made = self._pooled(compute, *corner)
             else:
-                self.schedule.compute(compute)
-                if ends:
-                    self._store(counts[3:], (0, 1, 2), width, *corner)
+                store = self._store(counts[3:], (0, 1, 2), width, *corner) if ends else None
+                made = [(compute, store)]
+            for compute, store in made:
+                if nest.pairs and not part.panels.start:
+                    alpha = compute._replace(loops=compute.loops[:-1], columns=1, alpha=True)
+                    yield alpha._replace(beats=0, gap=self.design.slices), None
+                yield compute, store
 
-    def _pooled(self, compute: Compute, block: int, channel: int, row: int, column: int) -> None:
-        """Add `compute`, with a max-pool applied to its results.
+    def _pooled(
+        self, compute: Compute, block: int, channel: int, row: int, column: int
+    ) -> Iterator[tuple[Compute, Store]]:
+        """`compute`, with a max-pool applied to its results.
 
         The pool's window takes two of the three outer loops, so each descriptor covers only the
-        longest of columns, rows and panels.
+        longest of columns, rows and panels. Pairs take the panels, which share their alpha.
         """
         assert self.nest.pool
         height, breadth = self.nest.pool
         across, down, panels = compute.loops[3:]
         window = (breadth, *across[1:]), (height, *down[1:])
         outer = (_coarser(across, breadth), _coarser(down, height), panels)
-        longest = max(range(3), key=lambda level: outer[level][0])
+        longest = 2 if self.nest.pairs else max(range(3), key=lambda level: outer[level][0])
         loops = (*compute.loops[:3], *window, outer[longest])
         turns = [range(1 if level == longest else loop[0]) for level, loop in enumerate(outer)]
         for x, y, panel in itertools.product(*turns):
@@ -227,14 +282,18 @@ class _Tiler:
                 for n, start in enumerate(compute[:3], 1)
             )
             moved = compute._replace(vector=vector, weight=weight, held=held, loops=loops)
-            self.schedule.compute(moved)
+            if self.nest.pairs:
+                moved = moved._replace(held_stride=(y * outer[0][0] + x) * height * breadth)
             corner = (channel + panel * compute.columns, row // height + y, column // breadth + x)
-            self._store((outer[longest][0],), (longest,), compute.columns, block, *corner)
+            yield (
+                moved,
+                self._store((outer[longest][0],), (longest,), compute.columns, block, *corner),
+            )
 
     def _store(
         self, counts: tuple[int, ...], levels: tuple[int, ...], width: int, *corner: int
-    ) -> None:
-        """Store results from `corner` on: a block, a channel, a row and a column.
+    ) -> Store:
+        """The store of results from `corner` on: a block, a channel, a row and a column.
 
         `levels` say which of column, row and panel each of `counts` steps through.
         """
@@ -247,7 +306,7 @@ class _Tiler:
             out.row * rows.output_step,
             out.channel * width,
         )
-        self.schedule.store(
+        return Store.of(
             out.at(block, channel, row, column),
             out.vector,
             (width, out.channel),
@@ -265,8 +324,9 @@ class _Tiler:
         column = nest.columns.input(across.outputs.start, across.taps.start) - box.columns.start
         term = _volume(box) if nest.layers > 1 else plane
         panel = plane * nest.channels.inputs if nest.channels.apart else 0
-        start = place + row * pitch + column
-        return start, 1, pitch, term, nest.columns.stride, nest.rows.stride * pitch, panel
+        strides = 1, pitch, term, nest.columns.stride, nest.rows.stride * pitch, panel
+        step = 1 + nest.pairs
+        return place + step * (row * pitch + column), *(step * stride for stride in strides)
 
     def _weight_pattern(
         self, part: _Part, box: Box, place: int, down: Stretch, across: Stretch
@@ -303,13 +363,22 @@ class _Tiler:
     def _contents(self, box: Box) -> Hashable:
         """Equal for boxes of the same values, as when a pruned layer's groups share inputs."""
         first, *others = self.nest.sources
-        if first.order is None or others:
+        if first.order is None or others or self.nest.pairs:
             return box
         channels = first.order[box.channels.start : box.channels.stop]
         return box.block, channels.tobytes(), box.rows, box.columns
 
     def _load_sources(self, box: Box, place: int) -> None:
         pitch = len(box.columns)
+        if self.nest.pairs:  # side by side, so that they lie in two banks
+            inputs, plane = self.nest.channels.inputs, 2 * pitch * len(box.rows)
+            for half in range(2):
+                apart = inputs - self.nest.overlap
+                start = box.channels.start // inputs * (inputs + apart) + half * apart
+                own_box = box._replace(channels=range(start, start + inputs))
+                source = self.nest.sources[0]
+                load_box(self.schedule, source, own_box, place + half, plane, 2 * pitch, step=2)
+            return
         for layer, source in enumerate(self.nest.sources):
             own = place if source.target == formats.ARGMAX else place + layer * _volume(box)
             load_box(self.schedule, source, box, own, pitch * len(box.rows), pitch)
@@ -329,8 +398,8 @@ class _Tiler:
                 count = (len(part.panels) - 1) * panel + part.piece.size * nest.layers
                 wanted = range(start * spacing, (start + count) * spacing)
                 return fetch_weights(self.weights, address, wanted, self.design)
-            case ByTap(int() as address, count):
-                wanted = range(min(count, BANKS * self.design.weight_rows))
+            case ByTap(address, count) if address is not None:
+                wanted = range(min(count, BANKS * self.room.weight_rows))
                 return fetch_weights(self.weights, address, wanted, self.design)
             case ByPosition(planes, of_output):
                 area = Box(0, range(1), *(part[3:5] if of_output else box[2:]))

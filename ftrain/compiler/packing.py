@@ -11,13 +11,13 @@ from ftrain.isa.design import BANKS
 from ftrain.numbers import ceil_div
 
 
-def forward_filters(weight: np.ndarray, channels: Channels) -> np.ndarray:
+def forward_filters(weight: np.ndarray, channels: Channels, pairs: bool = False) -> np.ndarray:
     """Lay out a layer's weights for its forward pass."""
-    return _by_panel(weight.reshape(channels.groups, channels.outputs, -1), channels)
+    return _by_panel(weight.reshape(channels.groups, channels.outputs, -1), channels, pairs)
 
 
 def backward_filters(
-    weight: np.ndarray, channels: Channels, rows: Axis, columns: Axis, skips: bool
+    weight: np.ndarray, channels: Channels, rows: Axis, columns: Axis, skips: bool, pairs: bool
 ) -> np.ndarray:
     """Lay out a layer's weights for its input gradient, which exchanges inputs and outputs.
 
@@ -31,12 +31,21 @@ def backward_filters(
         weight = np.stack(shifted, axis=-1)
     taps = weight[:, :, rows.window_taps][:, :, :, columns.window_taps]
     by_group = taps.reshape(channels.groups, channels.inputs, channels.outputs, -1).swapaxes(1, 2)
-    return _by_panel(by_group.reshape(channels.groups, channels.outputs, -1), channels)
+    return _by_panel(by_group.reshape(channels.groups, channels.outputs, -1), channels, pairs)
 
 
-def _by_panel(filters: np.ndarray, channels: Channels) -> np.ndarray:
-    """Reorder weights from group, output and term, to panel, term and column."""
+def _by_panel(filters: np.ndarray, channels: Channels, pairs: bool) -> np.ndarray:
+    """Reorder weights from group, output and term, to panel, term and column.
+
+    With `pairs`, each term of the first half of the inputs is followed by its like of the second.
+    A middle input is in both halves, and has zeros in the second.
+    """
     groups, outputs, terms = filters.shape
+    if pairs:
+        half = terms // channels.inputs * ceil_div(channels.inputs, 2)
+        second = np.pad(filters[:, :, half:], ((0, 0), (0, 0), (2 * half - terms, 0)))
+        terms = 2 * half
+        filters = np.stack([filters[:, :, :half], second], axis=3).reshape(groups, outputs, terms)
     columns = channels.columns
     padded = np.zeros((groups, ceil_div(outputs, columns) * columns, terms), "<i2")
     padded[:, :outputs] = filters

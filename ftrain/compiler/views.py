@@ -35,6 +35,16 @@ def moves_whole(spec: Gather, plane: int) -> bool:
     return not _plane(spec.x) % plane
 
 
+def parts(spec: specs.Concat, shape: specs.Shape) -> list[Tensor]:
+    """The parts of `spec`, for a reader of its output in `shape`; none, if they do not suit."""
+    if spec.axis:
+        return list(spec.parts) if shape == spec.out.shape else []
+    plane = shape[1] * shape[2]
+    if any(part.size % plane for part in spec.parts):
+        return []
+    return [Tensor(part.name, (part.size // plane, *shape[1:])) for part in spec.parts]
+
+
 def origin(tensor: Tensor, implied: Mapping[str, Spec]) -> Origin:
     """Follow `tensor` back through the specs that never run."""
     plane, source, channels, lookup = _plane(tensor), tensor, None, None

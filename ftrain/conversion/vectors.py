@@ -19,7 +19,7 @@ from ftrain.ir.lowering import lower_training
 from ftrain.ir.specs import Handle
 from ftrain.ir.window import Window
 from ftrain.isa import registers
-from ftrain.isa.design import ALL_UNITS, Design, Unit
+from ftrain.isa.design import BASIC_UNITS, Design, Unit
 from ftrain.models.model import Model
 
 
@@ -43,9 +43,9 @@ def make_vectors(design: Design) -> Vectors:
     model.initialise(seed=0)
     lowered = lower_training(model.graph, design.words, samples)
     step = GoldenModel(model, lowered, seed=0).step(samples)
-    # Neither the other units nor the accumulators' widths change a descriptor.
-    whole = dataclasses.replace(design, units=ALL_UNITS ^ Unit.SKIP | design.units)
-    image = Image(step.program, requirements.widened(whole, step.program))
+    # Neither the other basic units nor the accumulators' widths change a descriptor.
+    whole = dataclasses.replace(design, units=BASIC_UNITS ^ Unit.SKIP | design.units)
+    image = Image(step.program, requirements.widened(whole, step.program), eager=True)
     every = range(len(image.jobs))
     chosen = [index for index in every if design.has(image.jobs[index].units)]
     outputs = {index: image.jobs[index].module.kept for index in chosen}
@@ -81,6 +81,8 @@ def _network(design: Design) -> Graph:
         graph.add(f"conv{stage}", ops.Conv(channels, Window.square(2)))
         graph.add(f"pool{stage}", ops.MaxPool(Window.square(2, stride=2)))
         graph.add(f"tanh{stage}", ops.Activation(functions.TANH))
+    if design.has(Unit.PAIRS):  # a pool's gradients are not paired
+        graph.add("conv3", ops.Conv(design.columns + 1, Window.square(2, padding=1)))
     graph.add("fc1", ops.Dense(3))
     graph.add("relu", ops.Relu())
     graph.add("fc2", ops.Dense(2))

@@ -6,16 +6,13 @@ It is quick enough for searches to rank designs with it.
 from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
-from ftrain.compiler import fusion
-from ftrain.compiler.jobs import Job, build_jobs
+from ftrain.compiler.fusion import Fusion, StagedModule
+from ftrain.compiler.jobs import Job
 from ftrain.compiler.memory import MemoryMap
-from ftrain.ir.fusion import Module
+from ftrain.compiler.module_jobs import build_jobs
 from ftrain.ir.maps import Map
 from ftrain.ir.specs import Array, Program, Spec, Tensor
-from ftrain.isa.design import MEMORY_LATENCY, Design
-
-# A job waits for memory about this often with nothing else to do.
-_ROUND_TRIPS = 8
+from ftrain.isa.design import BASIC_UNITS, Design, Unit
 
 
 class Cost(NamedTuple):
@@ -35,13 +32,20 @@ class AnalyticModel:
     steps of a recurrent layer, are of one *kind*, which is priced once.
     """
 
-    def __init__(self, program: Program, modules: Sequence[Module] | None = None) -> None:
-        self.implied = fusion.implied_specs(program, skips=True)
-        self.modules = fusion.fuse(program, self.implied) if modules is None else modules
+    def __init__(
+        self,
+        program: Program,
+        units: Unit = BASIC_UNITS,
+        modules: Sequence[StagedModule] | None = None,
+    ) -> None:
+        """`modules` are those of a compiled image, for a design with these `units`."""
+        self._fusion = Fusion(program, units)
+        self.implied = self._fusion.implied
+        self.modules = self._fusion.modules if modules is None else modules
         firsts: dict[Hashable, int] = {}
         # For each module, the number of the first one of its kind.
         self.kinds = [
-            firsts.setdefault(self._nameless(module.specs), index)
+            firsts.setdefault((self._nameless(module.specs), len(module.hidden)), index)
             for index, module in enumerate(self.modules)
         ]
         self._firsts = list(firsts.values())
@@ -49,7 +53,7 @@ class AnalyticModel:
     def jobs(self, design: Design, samples: int) -> dict[int, list[Job]]:
         """Those of each kind."""
         memory = MemoryMap(design, samples)
-        return {n: build_jobs(self.modules[n], self.implied, memory) for n in self._firsts}
+        return {n: build_jobs(self.modules[n], self._fusion, memory) for n in self._firsts}
 
     def costs(self, design: Design, samples: int, beat: float) -> list[Cost]:
         """Each module's, where memory takes `beat` cycles for one."""
@@ -84,11 +88,10 @@ class AnalyticModel:
 
 
 def _job_cost(job: Job, beat: float) -> Cost:
-    table = job.table[2] if job.table else 0
+    table = job.table.beats if job.table else 0
     demands = [each.demand for each in job.passes]
-    cycles = sum(float(demand.cycles(beat)) for demand in demands)
     return Cost(
-        cycles=cycles + table * beat + _ROUND_TRIPS * MEMORY_LATENCY,
+        cycles=job.cycles(beat),
         stepping=sum(demand.steps for demand in demands),
         beats=table + sum(demand.beats for demand in demands),
     )

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 
-from ftrain.compiler.descriptors import Schedule
+from ftrain.compiler.descriptors import Compute, Schedule
 from ftrain.cost.analytic import Cost
 from ftrain.cost.flow import Action, Flow
 from ftrain.cost.latencies import READ_CYCLES, latencies
@@ -28,6 +28,11 @@ def price(work: Work, design: Design, beat: float) -> list[Cost]:
     cycles = [end - start for start, end in itertools.pairwise([0, *core.reports])]
     cycles[0] += core.finished[_LOADS].times[-1] - core.reports[-1]
     return [Cost(*cost) for cost in zip(cycles, core.stepping, core.beats, strict=True)]
+
+
+def _last_sums(schedule: Schedule) -> Compute:
+    """The job's last compute that is neither a report nor a switch."""
+    return next(compute for compute in reversed(schedule.computes) if compute.loops)
 
 
 class _Tally:
@@ -104,20 +109,22 @@ class _Core:
         flow, delays, (loaded, computed, _) = self.flow, self.delays, self.finished
         next_result = 0.0
         for job, (schedule, modes) in enumerate(self.work):
-            pipeline = delays.gradients if modes.get("across") else delays.sums
+            usual, settled = delays.gradients if modes.get("across") else delays.sums, 0.0
             if modes.get("softmax"):
-                pipeline += schedule.computes[-2].gap - self.design.slices
+                usual += delays.softmax
             else:
                 beats, bursts = transfer(schedule.stores[0], self.design.burst)
-                pipeline += min(beats / bursts, schedule.computes[-2].beats)
+                usual += min(beats / bursts, _last_sums(schedule).beats)
             for compute in schedule.computes:
                 work = steps(compute, modes, self.design)
-                if compute.report:
-                    pipeline = delays.report + compute.beats
+                pipeline = delays.report + compute.beats if compute.report else usual
                 yield flow.now + 1 + delays.hand_overs[_COMPUTES]
                 yield loaded.reached(self.before[_LOADS][job] + compute.after_loads)
                 if work.lead:
                     yield next_result - work.lead
+                if compute.switch:
+                    yield settled
+                    modes = schedule.stages[compute.held]
                 for index, (cycles, rate) in enumerate(work.stretches):
                     self.stepping[job] += cycles
                     yield partial(flow.step, cycles, rate, pipeline)
@@ -125,7 +132,9 @@ class _Core:
                         flow.emit(work.first_beats)
                 if work.lead:
                     next_result = flow.now + work.pause
-                if compute.report:
+                if compute.loops:
+                    settled = flow.now + compute.beats + delays.settled[modes.get("keeps", 0)]
+                elif not compute.switch:
                     self.reports.append(flow.now)
                 computed.add(1 + delays.computed)
                 self._fetch(_COMPUTES, job)
@@ -133,7 +142,7 @@ class _Core:
     def _store_all(self) -> None:
         done = partial(self.finished[_STORES].add, self.delays.stored)
         for job, (schedule, _) in enumerate(self.work):
-            requested, result = partial(self._fetch, _STORES, job), schedule.computes[-2].beats
+            requested, result = partial(self._fetch, _STORES, job), _last_sums(schedule).beats
             for store in schedule.stores:
                 beats, bursts = transfer(store, self.design.burst)
                 self.beats[job] += beats

@@ -4,7 +4,7 @@ import dataclasses
 import itertools
 import math
 from collections.abc import Iterator, Sequence
-from functools import cached_property
+from functools import cache, cached_property
 
 from ftrain.compiler.image import Image
 from ftrain.compiler.requirements import widened
@@ -23,6 +23,8 @@ FILL = {"lut": 0.75, "ff": 0.75, "bram": 0.92, "dsp": 1.0}
 
 _LANES = (4, 8, 16, 32, 64, 128, 256)
 _COLUMNS = (1, 2, 4, 8, 16, 32)
+_BUSES = (512, 256, 128, 64)
+_NONE = Unit(0)
 # Vectors, rows of weights and rows of gradient sums. A block RAM has at least 512 rows, and the
 # vectors lie in four banks, so smaller buffers would save nothing.
 _BUFFERS = (
@@ -33,6 +35,8 @@ _BUFFERS = (
 )
 # The analytic model cannot tell designs apart that are closer than this.
 _CLOSE = 1.1
+# How many times as fast a unit must make a step, to be worth its logic.
+_EXTRAS = {Unit.PAIRS: 1.25, Unit.FUSION: 1.05}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,13 +53,17 @@ class Candidate:
     def cost(self) -> Cost:
         search = self.search
         beat = beat_cycles(self.design, search.target)
-        return total(search.model.costs(self.design, search.program.capacity, beat))
+        return total(self.model.costs(self.design, search.program.capacity, beat))
+
+    @property
+    def model(self) -> AnalyticModel:
+        return self.search.model_of(self.design.units)
 
     @property
     def seconds(self) -> float:
         """Of a step, with reconfiguration."""
         target = self.search.target
-        loads = len(self.search.model.modules) if self.strategy == PER_MODULE else 0
+        loads = len(self.model.modules) if self.strategy == PER_MODULE else 0
         return self.cost.cycles / (target.clock_mhz * 1e6) + loads * target.reconfiguration_seconds
 
     @property
@@ -102,23 +110,31 @@ class Search:
         words = integer_words(program.words)
         self.program, self.hardware = program, hardware
         self.target = load_target(hardware.target)
-        self.model = AnalyticModel(program)
+        self._models: dict[Unit, AnalyticModel] = {}
+        self._module_units = cache(self._find_module_units)
         bits = words.bits
         widths = Design(bits, sum_bits=2 * bits + 12, gradient_bits=2 * bits + 24)
         self._base = widened(widths, program)
 
+    def model_of(self, units: Unit) -> AnalyticModel:
+        """That of the designs with these units, of which two decide what the modules are."""
+        units &= Unit.SKIP | Unit.FUSION
+        if units not in self._models:
+            self._models[units] = AnalyticModel(self.program, units)
+        return self._models[units]
+
     def best(self) -> Candidate:
         """The planner's choice, with `--parameters` changed in it."""
-        chosen = self._quickest()
+        chosen = self._with_extras(self._quickest())
         if not self.hardware.parameters:
             return chosen
         ways = list(self._strategies(chosen.design.changed(dict(self.hardware.parameters))))
         return next((way for way in ways if way.fits), ways[0])
 
-    def _quickest(self) -> Candidate:
+    def _quickest(self, extra: Unit = _NONE) -> Candidate:
         """Of those as good as the quickest, the one with the usual shape and buffers."""
         room = {name: max(n * FILL[name], 1) for name, n in self.target.room.items()}
-        pool = list(self.candidates(most=self.target.room["dsp"]))
+        pool = list(self.candidates(self.target.room["dsp"], extra))
         if not any(candidate.fits for candidate in pool):
             least = min(candidate.design.multipliers for candidate in pool)
             pool = [c for c in pool if c.design.multipliers == least]
@@ -133,14 +149,38 @@ class Search:
             (c for c in pool if c.cost.cycles <= quickest.cost.cycles * _CLOSE), key=self._oddness
         )
 
-    def candidates(self, most: int | None = None) -> Iterator[Candidate]:
-        """Those of more than `most` multipliers are left out, unless no other is left."""
+    def _with_extras(self, chosen: Candidate) -> Candidate:
+        """With each unit that only saves time, if it fits and saves enough."""
+        is_simulated = not (chosen.fits or self.hardware.target)
+        for unit, gain in _EXTRAS.items() if chosen.strategy == RESIDENT else ():
+            design = dataclasses.replace(chosen.design, units=chosen.design.units | unit)
+            larger = self._candidate(design, chosen.strategy)
+            if larger.seconds * gain > chosen.seconds:
+                continue
+            if not (larger.fits or is_simulated):  # a smaller array may have room for it
+                larger = self._quickest(design.units)
+            if (larger.fits or is_simulated) and larger.seconds < chosen.seconds:
+                chosen = larger
+        return chosen
+
+    def candidates(self, most: int | None = None, extra: Unit = _NONE) -> Iterator[Candidate]:
+        """Those of more than `most` multipliers are left out, unless no other is left.
+
+        Each has the `extra` units, and the widest bus with which it fits.
+        """
         shapes = self._shapes()
         shapes = [s for s in shapes if most is None or s[0] * s[1] <= most] or [
             s for s in shapes if s[0] * s[1] == min(a * b for a, b in shapes)
         ]
         for (lanes, columns), buffers in itertools.product(shapes, _BUFFERS):
-            yield from self._strategies(self._design(lanes, columns, *buffers))
+            widest = self._design(lanes, columns, *buffers)
+            designs = [
+                dataclasses.replace(widest, bus_bits=bus_bits, units=widest.units | extra)
+                for bus_bits in _BUSES
+                if bus_bits <= widest.bus_bits
+            ]
+            fitting = (design for design in designs if next(self._strategies(design)).fits)
+            yield from self._strategies(next(fitting, designs[0]))
 
     def misfit(self, designs: Sequence[Design] = ()) -> str | None:
         """What runs out, and the way out."""
@@ -207,27 +247,27 @@ class Search:
         )
 
     def _strategies(self, design: Design) -> Iterator[Candidate]:
-        target = self.target
         if self.hardware.strategy != PER_MODULE:
-            resources = estimate_resources(design, target.family)
-            fits = not shortages(resources, target)
-            yield Candidate(design, RESIDENT, resources, fits, self)
+            yield (resident := self._candidate(design, RESIDENT))
             # Reconfiguring only slows a step, so it is the last way to fit a target that was named.
-            if fits or self.hardware.strategy or not self.hardware.target:
+            if resident.fits or self.hardware.strategy or not self.hardware.target:
                 return
-        parts = (dataclasses.replace(design, units=units) for units in self._module_units)
-        resources = _largest([estimate_resources(part, target.family) for part in parts])
-        yield Candidate(design, PER_MODULE, resources, not shortages(resources, target), self)
+        yield self._candidate(design, PER_MODULE)
 
-    @cached_property
-    def _module_units(self) -> set[Unit]:
-        kinds = self.model.jobs(self._base, self.program.capacity)
+    def _candidate(self, design: Design, strategy: str) -> Candidate:
+        every = self._module_units(design.units) if strategy == PER_MODULE else {design.units}
+        parts = (dataclasses.replace(design, units=units) for units in every)
+        resources = _largest([estimate_resources(part, self.target.family) for part in parts])
+        return Candidate(design, strategy, resources, not shortages(resources, self.target), self)
+
+    def _find_module_units(self, units: Unit) -> set[Unit]:
+        kinds = self.model_of(units).jobs(self._base, self.program.capacity)
         return {job.units for jobs in kinds.values() for job in jobs}
 
     @cached_property
     def products(self) -> int:
         """How many a step makes, on any design."""
-        return self.model.products(self._base, self.program.capacity)
+        return self.model_of(self._base.units).products(self._base, self.program.capacity)
 
     def _oddness(self, candidate: Candidate) -> tuple[float, ...]:
         design = candidate.design

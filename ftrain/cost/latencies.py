@@ -5,9 +5,9 @@
 
 from typing import NamedTuple
 
-from ftrain.isa.design import MEMORY_LATENCY, Design
-from ftrain.isa.formats import formats
-from ftrain.modules.array import CLOSE_DELAY, across_delay
+from ftrain.isa.design import MEMORY_LATENCY, Design, Unit
+from ftrain.isa.formats import DIVIDE, SOFTMAX_CYCLES, formats
+from ftrain.modules.array import across_delay, close_delay
 from ftrain.modules.control import CLEARING_CYCLES
 from ftrain.modules.core import READ_DELAY
 from ftrain.modules.inputs import input_latency
@@ -15,6 +15,7 @@ from ftrain.modules.memories import RAM_LATENCY
 from ftrain.modules.reader import READS_IN_FLIGHT
 from ftrain.modules.rounding import ROUNDING_LATENCY
 from ftrain.modules.sequencer import output_room
+from ftrain.modules.softmax import SOFTMAX_LATENCY
 
 READ_CYCLES, WRITE_CYCLES = 2, 3  # from one burst's request to the next
 _HAND_OVER = RAM_LATENCY + 4  # from an engine's finish to its start, besides the descriptor's beats
@@ -25,6 +26,7 @@ _STEP = 3  # from the sequencer's decision to the array
 _DRAIN = 6  # from closing a sum to the writer, besides rounding
 _ACCUMULATE = 3  # from a sum across the lanes to the writer
 _REPORT = 2
+_SETTLE = 1  # from a stage's last result at the writer to the step of a switch
 _SHORT_QUEUE = 15  # entries in each of the writer's
 _WRITE = RAM_LATENCY + 4  # from a burst's last beat in the queue to its first on the bus
 
@@ -43,6 +45,8 @@ class Latencies(NamedTuple):
     sums: float  # from a step until its result may be on the bus, for each kind of result
     gradients: float
     report: float
+    softmax: float  # that it adds to `sums`
+    settled: tuple[int, int]  # from a step to a switch, besides its beats: sent, or also kept
     queue: float  # beats that may wait for memory before the array stalls
     clearing: float  # at each start of the core
 
@@ -50,6 +54,8 @@ class Latencies(NamedTuple):
 def latencies(design: Design, beat: float) -> Latencies:
     """`beat` is how long memory takes for one."""
     fetches = tuple(layout.beats for layout in formats(design)[:3])
+    correcting = design.has(Unit.PAIRS)
+    drained = _STEP + close_delay(design) + correcting + _DRAIN + ROUNDING_LATENCY
     return Latencies(
         beat=beat,
         fetches=fetches,
@@ -61,9 +67,11 @@ def latencies(design: Design, beat: float) -> Latencies:
         loaded=_RECEIVE + input_latency(design) + _WAKE + 1 - beat,
         computed=READ_DELAY + _WAKE,
         stored=MEMORY_LATENCY + _WAKE + 1 - beat,
-        sums=_STEP + CLOSE_DELAY + _DRAIN + ROUNDING_LATENCY + _WRITE,
-        gradients=_STEP + across_delay(design) + _ACCUMULATE + _WRITE,
+        sums=drained + _WRITE,
+        gradients=_STEP + across_delay(design) + correcting + _ACCUMULATE + _WRITE,
+        softmax=(design.beat_words - 1) * SOFTMAX_CYCLES[DIVIDE] + SOFTMAX_LATENCY + 1,
         report=_STEP + _REPORT + _WRITE,
+        settled=(drained + _SETTLE, drained + _SETTLE + 1),
         queue=output_room(design),
         clearing=CLEARING_CYCLES,
     )

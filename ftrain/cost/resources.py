@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from ftrain.cost.rams import Ram, map_ram
-from ftrain.isa.design import BANKS, BIASES, Design, Unit
+from ftrain.isa.design import ALPHA_BEATS, BANKS, BIASES, Design, Unit
 from ftrain.isa.formats import formats
 
 _DESCRIPTOR_ROWS = 512
@@ -24,6 +24,8 @@ class Logic(NamedTuple):
     rounders: float  # bits that are rounded each cycle
     gradients: float  # bits of the adder trees
     tables: float  # bits that pick a table's entries
+    fusion: float  # bits that are aligned, or that pass a slice on their way back to the buffer
+    pairs: float  # bits of the operands that are added before a multiplier
 
 
 def logic(design: Design) -> Logic:
@@ -36,25 +38,27 @@ def logic(design: Design) -> Logic:
         rounders=width * design.sum_bits * design.has(Unit.SUMS),
         gradients=operands * design.has(Unit.GRADIENTS),
         tables=width * width * design.bits * design.has(Unit.TABLES),
+        fusion=width * design.bits * (design.slices + 12) * design.has(Unit.FUSION),
+        pairs=operands * design.has(Unit.PAIRS),
     )
 
 
 PRICES = {
     "ecp5": {
-        "lut": Logic(3020, 4.77, 2.39, 1130, 6.12, 3.51, 2.5),
-        "ff": Logic(3760, 5.53, 2.21, 641, 5.79, 3.1, 2.1),
+        "lut": Logic(3020, 4.77, 2.39, 1130, 6.12, 3.51, 2.5, 1.5, 4.5),
+        "ff": Logic(3760, 5.53, 2.21, 641, 5.79, 3.1, 2.1, 1.5, 4.5),
     },
     "xc7": {
-        "lut": Logic(1870, 3.56, 1.85, 719, 4.2, 2.56, 1.77),
-        "ff": Logic(3430, 4.56, 1.8, 565, 5.01, 2.61, 1.8),
+        "lut": Logic(1870, 3.56, 1.85, 719, 4.2, 2.56, 1.77, 1.5, 4.5),
+        "ff": Logic(3430, 4.56, 1.8, 565, 5.01, 2.61, 1.8, 1.5, 4.5),
     },
     "xcup": {
-        "lut": Logic(1850, 3.53, 1.83, 713, 4.17, 2.54, 1.76),
-        "ff": Logic(3580, 4.75, 1.88, 589, 5.22, 2.72, 1.88),
+        "lut": Logic(1850, 3.53, 1.83, 713, 4.17, 2.54, 1.76, 1.5, 4.5),
+        "ff": Logic(3580, 4.75, 1.88, 589, 5.22, 2.72, 1.88, 1.5, 4.5),
     },
     "stratixv": {
-        "lut": Logic(2540, 4.21, 2.13, 956, 5.28, 3.08, 2.17),
-        "ff": Logic(4670, 6.71, 2.68, 790, 7.11, 3.78, 2.57),
+        "lut": Logic(2540, 4.21, 2.13, 956, 5.28, 3.08, 2.17, 1.5, 4.5),
+        "ff": Logic(4670, 6.71, 2.68, 790, 7.11, 3.78, 2.57, 1.5, 4.5),
     },
 }
 
@@ -68,7 +72,11 @@ def estimate_resources(design: Design, family: str) -> dict[str, int]:
     }
     mapped = [(count, map_ram(ram, family)) for count, ram in rams(design)]
     used["lut"] += sum(count * luts for count, (_, luts) in mapped)
-    return {**used, "bram": sum(n * blocks for n, (blocks, _) in mapped), "dsp": design.multipliers}
+    return {
+        **used,
+        "bram": sum(n * blocks for n, (blocks, _) in mapped),
+        "dsp": design.multipliers + design.spare_multipliers,
+    }
 
 
 def rams(design: Design) -> Iterator[tuple[int, Ram]]:
@@ -89,5 +97,11 @@ def rams(design: Design) -> Iterator[tuple[int, Ram]]:
         yield design.columns, Ram(design.gradient_rows, design.gradient_bits)
     if design.has(Unit.TABLES):
         yield design.beat_words, Ram(design.table_beats, words)
+    if design.has(Unit.FUSION):
+        yield 1, Ram(design.output_beats, words)
+    if design.has(Unit.PAIRS | Unit.SUMS):
+        yield design.beat_words, Ram(ALPHA_BEATS, design.sum_bits)
+    if design.has(Unit.PAIRS | Unit.GRADIENTS):
+        yield 1, Ram(design.gradient_rows, design.gradient_bits)
     if design.has(Unit.SOFTMAX):
         yield 1, Ram(design.table_beats, bus_bits)

@@ -23,13 +23,16 @@ class Steps(NamedTuple):
 
 def steps(compute: Compute, modes: Mapping[str, int], design: Design) -> Steps:
     """This follows `modules/sequencer.py`."""
-    if compute.report:
+    if compute.report or compute.switch:
         return Steps([(1, 0)], 1, compute.beats, compute.gap)
     counts = [loop[0] for loop in compute.loops] + [1, 1, 1]
     terms = math.prod(counts[:INNER_LOOPS])
     places, units = counts[INNER_LOOPS] * counts[INNER_LOOPS + 1], counts[INNER_LOOPS + 2]
     holding = compute.columns * (terms if modes.get("matches") else modes.get("holds", 0))
+    holding += modes.get("pairs", 0) * modes.get("holds", 0)
     one_sum, drain = holding + compute.sums_bias + terms, compute.columns * design.slices
+    if modes.get("withholds"):
+        compute = compute._replace(beats=0)
     gap, beats = compute.gap, compute.beats
     if modes.get("pools_terms"):
         first = 1 + (terms - 1) * drain

@@ -87,8 +87,9 @@ class NetworkImage:
         own = region.address * size + 8 * np.arange(region.beats * size // 8, dtype="<u8")
         return [
             report.saturations
-            for job, (report, _) in zip(image.jobs, image.reports(own.view(np.uint8)), strict=True)
-            if job.spec.observed and job.spec.name not in self.lowered.ceilings
+            for job in image.reports(self._jobs, own.view(np.uint8))
+            for name, report in job.reports.items()
+            if name not in self.lowered.ceilings
         ]
 
     def places(self, tensor: Tensor) -> Places:

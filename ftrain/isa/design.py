@@ -15,6 +15,10 @@ MEMORY_WORD_BITS = 16
 BANKS = 4
 BIASES = 512
 SOFTMAX_TOTAL_BITS = 32
+# Beats of sums that wait to be taken from the paired sums of later panels.
+ALPHA_BEATS = 512
+# The most specs that one job runs in turn.
+STAGES = 16
 # The simulated memory: reads and writes share a byte a cycle for this many multipliers.
 MULTIPLIERS_PER_BYTE = 8
 MEMORY_LATENCY = 32
@@ -29,9 +33,13 @@ class Unit(IntFlag):
     TABLES = 8
     POOL = 16
     SOFTMAX = 32
+    FUSION = 64  # several specs in a job, with their results on chip; loads that concatenate
+    PAIRS = 512  # Winograd's inner product: two terms for each multiplication
 
 
-ALL_UNITS = Unit(63)
+# These run any model. The others only save time, so the planner adds them where they do.
+BASIC_UNITS = Unit(63)
+ALL_UNITS = Unit(sum(Unit))
 
 _POWERS_OF_TWO = {
     "lanes": (4, 256),
@@ -63,7 +71,7 @@ class Design:
     gradient_rows: int = 1024  # of one sum a column
     sum_bits: int = 36
     gradient_bits: int = 48
-    units: Unit = ALL_UNITS
+    units: Unit = BASIC_UNITS
 
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):
@@ -77,7 +85,7 @@ class Design:
                     f"{name} must be a power of two from {least} to {most}, not {value}"
                 )
         self._require("sum_bits", max(2 * self.bits + 4, 24), 64)
-        self._require("gradient_bits", max(2 * self.bits + log2(self.lanes), 32), 64)
+        self._require("gradient_bits", max(self.product_bits + log2(self.lanes), 32), 64)
         self._require("units", 1, ALL_UNITS)
         object.__setattr__(self, "units", Unit(self.units))
         widest = MEMORY_WORD_BITS * min(self.lanes, BANKS * self.columns)
@@ -117,6 +125,16 @@ class Design:
     def multipliers(self) -> int:
         """All in the design: there is none outside the array."""
         return self.lanes * self.columns
+
+    @property
+    def spare_multipliers(self) -> int:
+        """Those of the extra lane in which paired sums multiply their weights by each other."""
+        return self.columns * self.has(Unit.PAIRS | Unit.SUMS)
+
+    @property
+    def product_bits(self) -> int:
+        """Pairs multiply sums of two words."""
+        return 2 * (self.bits + self.has(Unit.PAIRS))
 
     @property
     def beat_bytes(self) -> int:

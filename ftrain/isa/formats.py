@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ftrain.isa.design import Design, log2
+from ftrain.isa.design import STAGES, Design, log2
 
 LOAD_LOOPS, COMPUTE_LOOPS, STORE_LOOPS = 2, 6, 4
 # The loops of a compute descriptor, from the innermost, that make one sum.
@@ -48,11 +48,20 @@ MODES = (
     SENDS_ARGMAX,  # send the tap of each largest word after it
     "relu",
     "softmax",
+    "keeps",  # results go back to the input buffer
+    "withholds",  # and not to memory
+    "pairs",  # a step takes two terms: the next weight or held vector, and the vector at `pitch`
 )
+
+# With `Unit.FUSION`, a beat for SETTINGS has those of the stage that its place names. At this place
+# it has those of the loads after it, which the first stage's set back.
+LOAD_SETTINGS = STAGES
+# A load can align words for this many `Concat`s, one inside another, by shifting them.
+ALIGNMENTS = ("inner_shift", "outer_shift")
 
 # Softmax passes over the classes three times, and takes this many cycles for a word in each.
 FIND_PEAK, ADD_POWERS, DIVIDE = range(3)
-SOFTMAX_CYCLES = (2, 10, 32)
+SOFTMAX_CYCLES = (1, 1, 6)
 
 
 class BitFields:
@@ -91,6 +100,7 @@ class Formats(NamedTuple):
     computes: BitFields
     stores: BitFields
     settings: BitFields
+    load_settings: BitFields
 
 
 def _loops(levels: int, count_bits: int, addresses: dict[str, int]) -> dict[str, int]:
@@ -125,7 +135,9 @@ def formats(design: Design) -> Formats:
         "beats": design.result_beats.bit_length(),
         "gap": GAP_BITS,
         "after_loads": WAIT_BITS,
-        **dict.fromkeys(("begins", "ends", "blank", "tail", "sums_bias", "report"), 1),
+        **dict.fromkeys(
+            ("begins", "ends", "blank", "tail", "sums_bias", "report", "switch", "alpha"), 1
+        ),
     }
     store = {**_loops(STORE_LOOPS, count_bits, address), "run": RUN_BITS}
     settings = {
@@ -135,6 +147,6 @@ def formats(design: Design) -> Formats:
         "pitch": design.vector_address_bits,
         **dict.fromkeys(MODES, 1),
     }
-    return Formats(
-        *(BitFields(fields, design.bus_bits) for fields in (load, compute, store, settings))
-    )
+    load_settings = {"index_shift": 3, **dict.fromkeys(ALIGNMENTS, 5)}
+    records = load, compute, store, settings, load_settings
+    return Formats(*(BitFields(fields, design.bus_bits) for fields in records))

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from ftrain.isa.design import Design
 
 # "FT", then the version of the registers and descriptors.
-IDENTITY = 0x46540001
+IDENTITY = 0x46540002
 ADDRESS_BITS = 8
 
 # The bits of `status`.

@@ -34,7 +34,7 @@ class ModelledDevice:
         self.choice = choose(program, hardware)
         self.design = design = self.choice.design
         self.image = Image(program, design)
-        self._model = AnalyticModel(program, [job.module for job in self.image.jobs])
+        self._model = AnalyticModel(program, design.units, [job.module for job in self.image.jobs])
         self._beat = beat_cycles(design, self.target)
         self._known: dict[tuple[range, int, bool], list[Cost]] = {}
         followed = min(program.capacity, _FOLLOWED_BLOCKS * design.lanes)

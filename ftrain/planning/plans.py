@@ -80,8 +80,8 @@ def _frozen_arrays(lowered: Lowered) -> frozenset[str]:
     for spec in lowered.program.specs:
         if isinstance(spec, Conv | TransposedConv) and spec.name in steady:
             source = lowered.sources[spec.name]
-            pairs = ((spec.weight, source.weight), (spec.bias, source.bias))
-            arrays += [array for array, parameter in pairs if parameter not in lowered.sums]
+            pairs = (spec.weight, [source.weight]), (spec.bias, [source.bias, source.second_bias])
+            arrays += [array for array, names in pairs if lowered.sums.keys().isdisjoint(names)]
     return frozenset(array.name for array in arrays if array)
 
 
@@ -159,7 +159,8 @@ class Plan:
         """For JSON."""
         step, design, device = self.step, self.design, self._device
         macs = self.program.macs
-        multipliers = sum(each.design.multipliers for each in step.devices.values())
+        designs = [each.design for each in step.devices.values()]
+        multipliers = sum(each.multipliers + each.spare_multipliers for each in designs)
         kinds = (COMPUTE, LINK, RECONFIGURATION)
         facts: dict[str, Any] = {
             "model": self.model,

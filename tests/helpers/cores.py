@@ -5,10 +5,11 @@ import numpy as np
 from ftrain.backends.core.backend import CoreBackend
 from ftrain.backends.rtl.simulator import Simulator
 from ftrain.ir.lowering import lower_inference, lower_training
-from ftrain.isa.design import Design
+from ftrain.isa.design import BASIC_UNITS, Design, Unit
 from tests.helpers.extremes import assert_equals_ref
 
 SMALL = Design(lanes=8, columns=2, bus_bits=64)
+FAST_UNITS = BASIC_UNITS | Unit.FUSION | Unit.PAIRS
 # Buffers so small that every layer is tiled, and long sums come in pieces.
 CRAMPED = Design(
     bits=16,
@@ -21,8 +22,11 @@ CRAMPED = Design(
     gradient_rows=16,
     sum_bits=48,
     gradient_bits=56,
+    units=FAST_UNITS,
 )
-NARROW = Design(bits=8, lanes=16, columns=2, bus_bits=128, burst=64, vectors=256, sum_bits=30)
+NARROW = Design(
+    bits=8, lanes=16, columns=2, bus_bits=128, burst=64, vectors=256, sum_bits=30, units=FAST_UNITS
+)
 GUARD = 0xA5
 
 

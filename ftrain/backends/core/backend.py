@@ -48,7 +48,7 @@ class CoreBackend(Backend):
         if self._loaded:
             self._driver.settle()  # after an interrupt, it may still be using the old memory
         self.base = self.transport.reserve(self.image.size)
-        self._indices = {job.module: index for index, job in enumerate(self.image.jobs)}
+        self._indices: dict[Module, int] = {job.module: n for n, job in enumerate(self.image.jobs)}
         self._streams_of = lru_cache(maxsize=2)(partial(self.image.streams, base=self.base))
         self._streams: list[Stream] | None = None
         self._fetched: tuple[Region, np.ndarray] | None = None
@@ -130,12 +130,11 @@ class CoreBackend(Backend):
         self._write(image.settings(span, arguments, self._samples))
         names = [job.module.name for job in jobs]
         cycles = self._driver.run(start_registers(streams, span, self.base, image.design), names)
-        reports = image.reports(self._read(image.report_region(span)))
+        reports = image.reports(span, self._read(image.report_region(span)))
         # Starting and stopping the core belong to no job; the first one pays for them.
         overhead = cycles - sum(report.cycles for report in reports)
-        for job, name, (report, own) in zip(jobs, names, reports, strict=True):
-            if job.spec.observed:
-                self._outcome.reports[job.spec.name] = report
+        for name, (observed, own) in zip(names, reports, strict=True):
+            self._outcome.reports.update(observed)
             self._outcome.cycles[name] = self._outcome.cycles.get(name, 0) + own + overhead
             overhead = 0
 

@@ -2,6 +2,8 @@ import dataclasses
 import json
 
 import pytest
+from hypothesis import assume, given, settings
+from hypothesis import strategies as st
 
 import ftrain
 from ftrain import zoo
@@ -10,7 +12,7 @@ from ftrain.compiler.image import Image
 from ftrain.conversion.request import read_request
 from ftrain.cost.designs import Search, check_fits, choose, choose_design
 from ftrain.ir.lowering import lower_inference, lower_training
-from ftrain.isa.design import Design
+from ftrain.isa.design import BASIC_UNITS, Design, Unit
 from ftrain.numbers import Format
 from ftrain.options import Hardware, Recipe
 from ftrain.parallel.placement import place
@@ -30,9 +32,47 @@ def target_with(**changes):
     return dataclasses.replace(ftrain.load_target(), **changes)
 
 
+def too_small_for_resident(options):
+    hardware = Hardware(target=target_with(bus_bits=64), strategy="resident", **options)
+    lut = min(c.resources["lut"] for c in Search(program_of("lenet5"), hardware).candidates())
+    return target_with(bus_bits=64, lut=int(lut / 0.76))
+
+
 @pytest.mark.parametrize("model", zoo.ZOO)
 def test_the_default_target_gets_the_design_that_is_routed(model):
-    assert choose_design(program_of(model), Hardware()) == Design()
+    design = choose_design(program_of(model), Hardware())
+    assert dataclasses.replace(design, units=design.units & BASIC_UNITS) == Design()
+
+
+@pytest.mark.parametrize(
+    ("model", "units"), [("lenet5", 0), ("lstm", Unit.FUSION), ("cnn1x", Unit.FUSION | Unit.PAIRS)]
+)
+def test_a_design_has_only_the_units_that_pay(model, units):
+    assert choose_design(program_of(model), Hardware()).units & (Unit.FUSION | Unit.PAIRS) == units
+
+
+@settings(max_examples=20)
+@given(
+    model=st.sampled_from(["mlp", "lenet5"]),
+    shares=st.tuples(*[st.floats(0.15, 1)] * 4),
+    bus_bits=st.sampled_from([64, 128, 256]),
+    grown=st.sampled_from(["lut", "ff", "bram", "dsp", "bus_bits", "dram_bytes_per_second"]),
+)
+def test_more_resources_give_no_worse_plan(model, shares, bus_bits, grown):
+    """But for designs that the search counts as equally quick, which are within a tenth."""
+    whole, names = ftrain.load_target("kria-k26"), ("lut", "ff", "bram", "dsp")
+    room = {name: int(getattr(whole, name) * x) for name, x in zip(names, shares, strict=True)}
+    small = dataclasses.replace(whole, bus_bits=bus_bits, **room)
+    large = dataclasses.replace(small, **{grown: 2 * getattr(small, grown)})
+    before, after = (choose(program_of(model), Hardware(target=t)) for t in (small, large))
+    assume(before.fits)
+    assert after.fits and after.seconds <= 1.1 * before.seconds
+
+
+def test_a_wider_port_does_not_slow_the_k26():
+    ports = (dataclasses.replace(ftrain.load_target("kria-k26"), bus_bits=n) for n in (128, 512))
+    narrow, wide = (choose(program_of("lenet5"), Hardware(target=target)) for target in ports)
+    assert wide.seconds <= narrow.seconds
 
 
 @pytest.mark.parametrize("target", list_targets(), ids=lambda target: target.name)
@@ -83,9 +123,7 @@ def test_without_a_target_a_large_array_is_planned_and_marked():
 
 def test_a_design_for_each_module_is_the_last_way_to_fit():
     program, options = program_of("lenet5"), {"multipliers": 128, "lanes": 32}
-    resident = Search(program, Hardware(strategy="resident", **options)).candidates()
-    lut = min(candidate.resources["lut"] for candidate in resident)
-    choice = choose(program, Hardware(target=target_with(lut=int(lut / 0.76)), **options))
+    choice = choose(program, Hardware(target=too_small_for_resident(options), **options))
     assert (choice.strategy, choice.fits) == ("per-module", True)
 
 
@@ -207,7 +245,6 @@ def test_pruning_to_a_quarter_pays():
 
 def test_convert_takes_the_planners_strategy():
     options = {"multipliers": 128, "lanes": 32}
-    resident = Search(program_of("lenet5"), Hardware(strategy="resident", **options)).candidates()
-    target = target_with(lut=int(min(c.resources["lut"] for c in resident) / 0.76))
+    target = too_small_for_resident(options)
     assert len(read_request("lenet5", None, {"target": target, **options}).builds) > 1
     assert len(read_request("lenet5", None, options).builds) == 1

@@ -7,6 +7,7 @@ from ftrain.ir import functions, maps, specs
 from ftrain.ir.maps import CHANNELS, POSITIONS, Map
 from ftrain.ir.specs import Array, Program, Tensor
 from ftrain.ir.window import Window
+from ftrain.isa.design import Unit
 from tests.helpers.cores import CRAMPED, NARROW, SMALL, assert_program_equals_ref
 
 DESIGNS = {"small": SMALL, "cramped": CRAMPED, "narrow": NARROW}
@@ -100,7 +101,8 @@ def test_what_a_load_cannot_do_is_run(design):
     turned = resample("turned", both.out, Map.of(POSITIONS, 35, np.arange(35)[::-1]))
     window = conv("window", Tensor("turned", X.shape), Window.square(2))
     ran = run(design, first, second, both, turned, window, fills=["random"])
-    assert ran == ["first", "both", "turned", "window"]
+    # Without fusion, a job has one table.
+    assert ran == ["first", "both", "turned", "window"][design.has(Unit.FUSION) :]
 
 
 @each_design

@@ -11,6 +11,7 @@ from cocotb_tools.runner import get_runner
 import ftrain
 from ftrain.cli import main
 from tests.helpers.benches import simulate
+from tests.helpers.cores import FAST_UNITS
 
 TINY = {"multipliers": 4, "batch_size": 4}
 
@@ -34,6 +35,13 @@ def test_the_bench_passes_and_fails_with_one_word_altered(hdl, array, tmp_path):
     bench.write_text(text)
     done = simulate(converted)
     assert done.returncode and "FAIL: beat" in done.stdout and "PASS" not in done.stdout
+
+
+@pytest.mark.parametrize("hdl", ["verilog", "vhdl"])
+def test_the_bench_runs_chains_and_pairs(hdl, tmp_path):
+    parameters = {"units": FAST_UNITS}
+    converted = ftrain.convert("lenet5", tmp_path, hdl=hdl, parameters=parameters, **TINY)
+    assert_passes(converted, ["conv3:weight-gradient", "fc2:input-gradient+relu:input-gradient"])
 
 
 def test_one_module_with_given_parameters_from_the_command_line(tmp_path, capsys):
