@@ -71,6 +71,9 @@ CASES = {
     "resnet18": _fine_tuning("resnet18.a1_in1k"),
     "mobilenetv2": _fine_tuning("mobilenetv2_100.ra_in1k"),
     "lstm": Case(partial(Recurrent, torch.nn.LSTM), "spoken-digits", 10, _ADAMW, "lstm"),
+    "lstm-pruned": Case(torch.nn.Identity, "spoken-digits", 10, {}, "lstm", {"prune": 0.75}),
+    "mlp": Case(torch.nn.Identity, "mnist", 10, {}, "mlp"),
+    "mlp-pruned": Case(torch.nn.Identity, "mnist", 10, {}, "mlp", {"prune": 0.75}),
     "gru": Case(partial(Recurrent, torch.nn.GRU), "spoken-digits", 10, _ADAMW),
     "ds-cnn": Case(
         torch_networks.ds_cnn, "spoken-digits", 10, {"AdamW 0.01": one_cycle_adamw(0.01)}, "ds-cnn"
