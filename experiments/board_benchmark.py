@@ -15,7 +15,8 @@ import ftrain
 from ftrain import planning, synthesis
 from ftrain.backends.board import ethernet
 from ftrain.backends.board.ethernet import EthernetBoard
-from ftrain.synthesis.soc.simulation import SimulatedBoard, faulty_network
+from ftrain.synthesis.soc.hosts import faulty_network
+from ftrain.synthesis.soc.simulation import SimulatedBoard
 
 BULK_BYTES = 1 << 20
 

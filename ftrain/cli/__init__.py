@@ -17,6 +17,14 @@ from importlib import import_module
 from ftrain.errors import FtrainError, command_line
 
 _USER_ERROR, _INTERRUPTED = 2, 130
+# What pip leaves out on 32-bit ARM, and the way round each.
+_NOT_ON_ARMV7 = {
+    "onnx": "install it, or take the model here as a run file, and export that on a PC",
+    "pandas": "install it, or save the table as arrays in an .npz file",
+    "PIL": "install Pillow, or save the images as arrays in an .npz file",
+    "matplotlib": "install it, or plot the run file on a PC",
+    "rattler": "install py-rattler, or take the tool from your system's packages",
+}
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -55,6 +63,11 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 0
     except (FtrainError, OSError, MemoryError) as error:
         print(f"ftrain: {str(error) or 'out of memory'}", file=sys.stderr)
+        return _USER_ERROR
+    except ModuleNotFoundError as error:
+        if (missing := (error.name or "").partition(".")[0]) not in _NOT_ON_ARMV7:
+            raise
+        print(f"ftrain: this needs {missing}; {_NOT_ON_ARMV7[missing]}", file=sys.stderr)
         return _USER_ERROR
     except KeyboardInterrupt:
         return _INTERRUPTED

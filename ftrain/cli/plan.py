@@ -91,6 +91,12 @@ def _totals(found: "Plan") -> list[str]:
         f"End to end  {facts['images_per_second']:,.1f} images/s; "
         f"{1000 * facts['seconds_per_step']:,.2f} ms a step ({', '.join(busy)})",
     ]
+    if joules := facts["joules_per_image"]:
+        source = found.target.source("Power") or "It names no source."
+        lines.append(
+            f"Energy      {1000 * joules:,.2f} mJ an image, modelled from the target's "
+            f"{found.target.watts:g} W\n            {source}"
+        )
     if "latency_cycles" in facts:
         cycles, ms = facts["latency_cycles"], 1000 * facts["latency_seconds"]
         lines.append(f"Latency     {cycles:,} cycles, {ms:,.3f} ms for one sample, on the core")

@@ -109,6 +109,11 @@ def _summary(report: dict[str, Any]) -> str:
     lines += scoring.summary(report)
     if report["clipped_inputs"]:
         lines.append(f"Input values that were clipped in training: {report['clipped_inputs']:,}")
+    if report.get("joules_per_image"):
+        lines.append(
+            f"{report['joules']:,.1f} J at a mean of {report['watts']:.2f} W, and "
+            f"{1000 * report['joules_per_image']:,.2f} mJ an image (measured by the board's sensor)"
+        )
     if "cycles" in report:
         lines.append(f"{report['cycles']:,} cycles ({report['basis']['cycles']}):")
         lines += [f"{n:>15,}  {module}" for module, n in report["module_cycles"].items()]

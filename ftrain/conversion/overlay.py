@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import PurePath
 
-from ftrain.backends.board.zynq import CELL, OVERLAY_SCRIPT
+from ftrain.backends.board.overlays import CELL, OVERLAY_SCRIPT
 from ftrain.conversion.request import Build
 from ftrain.targets import Target
 from ftrain.utilities.generated import render

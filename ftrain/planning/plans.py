@@ -158,7 +158,7 @@ class Plan:
     def facts(self) -> dict[str, Any]:
         """For JSON."""
         step, design, device = self.step, self.design, self._device
-        macs = self.program.macs
+        macs, watts = self.program.macs, self.target.watts * step.hardware.devices
         designs = [each.design for each in step.devices.values()]
         multipliers = sum(each.multipliers + each.spare_multipliers for each in designs)
         kinds = (COMPUTE, LINK, RECONFIGURATION)
@@ -180,6 +180,8 @@ class Plan:
             "images_per_second": step.images_per_second,
             "core_images_per_second": step.samples / device.seconds(step.cycles),
             "work_per_multiplier": macs * step.samples / multipliers / step.cycles,
+            "watts": watts or None,
+            "joules_per_image": watts / step.images_per_second or None,
             "dram_bytes": device.dram_bytes,
             "modules": [self._module_facts(entry) for entry in step.modules.values()],
             "basis": "modelled, from " + ("descriptors" if step.exact else "shapes alone"),

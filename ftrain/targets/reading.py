@@ -88,6 +88,8 @@ def _values(path: Path, heirs: tuple[Path, ...]) -> dict[str, Any]:
     inherited = _values(known[base], (*heirs, path))
     own = values.get("sources", ())
     topics = {source.partition(":")[0] for source in own}
+    if "watts" in values:  # the base's source is that of another figure
+        topics.add("Power")
     kept = (s for s in inherited.get("sources", ()) if s.partition(":")[0] not in topics)
     return {**inherited, **values, "sources": (*own, *kept)}
 

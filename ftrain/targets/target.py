@@ -14,7 +14,7 @@ ECP5_PART = re.compile(
     r"(?P<grade>[678])(?P<package>BG|MG|TG)(?P<pins>\d{3})[CI]"
 )
 # The family that each board's SoC or overlay is written for.
-BOARDS = {"ecpix5": "ecp5", "kv260": "xcup"}
+BOARDS = {"ecpix5": "ecp5", "kv260": "xcup", "pynq-z2": "xc7"}
 _LARGEST = 1e15
 
 
@@ -37,6 +37,10 @@ def _seconds(**default: Any) -> Any:
 def _power_of_two(least: int, most: int, default: int) -> Any:
     allowed = f"a power of two from {least} to {most}"
     return _key(int, allowed, lambda n: least <= n <= most and n.bit_count() == 1, default=default)
+
+
+def _up_to(most: float, default: float) -> Any:
+    return _key(float, f"a number from 0 to {most:g}", lambda x: 0 <= x <= most, default=default)
 
 
 def _is_host_address(text: str) -> bool:
@@ -68,6 +72,7 @@ class Target:
     link_bytes_per_second: float = _rate()
     link_latency_seconds: float = _seconds(default=0.0)
     reconfiguration_seconds: float = _seconds()
+    watts: float = _up_to(10_000, default=0.0)
     board: str = _key(str, " or ".join(BOARDS), ("", *BOARDS).__contains__, default="")
     ip_address: str = _key(str, "an address such as 192.168.1.50", _is_host_address, default="")
     shell_lut: int = _count(default=0)
@@ -76,6 +81,11 @@ class Target:
     sources: tuple[str, ...] = _key(
         list, "a list of texts", lambda items: all(isinstance(s, str) for s in items), default=()
     )
+
+    def source(self, topic: str) -> str:
+        """Where the figures on this topic come from; empty if the file does not say."""
+        pairs = (source.partition(":") for source in self.sources)
+        return next((origin.strip() for own, _, origin in pairs if own == topic), "")
 
     @property
     def resources(self) -> dict[str, int]:

@@ -67,4 +67,9 @@ class Reporter:
             elapsed = earlier.get("cycles", 0) + counters.cycles.total() - stepper.overlap
             report.update(cycles=elapsed, module_cycles=dict(cycles))
             report["basis"]["cycles"] = "measured" if report["backend"] == "board" else "simulated"
+        if "watts" in report:
+            report["joules"] += earlier.get("joules", 0)
+            rate = None if report.get("ranks", 1) > 1 else self.images_per_second  # one sensor
+            report["joules_per_image"] = report["watts"] / rate if rate else None
+            report["basis"].update(joules="measured", joules_per_image="measured")
         run.report = report | {"warning": None, "stopped_by": None} | more

@@ -17,22 +17,50 @@ from ftrain.numbers import ceil_div
 
 LINE_BYTES = 64
 _REGISTERS_AT, _REGISTER_BYTES = 0xA000_0000, 4096
+# As in a .hwh of Vivado's, which makes 100 MHz by dividing 1,500.
+_TIMED = '<PARAMETER NAME="PCW_ACT_FPGA0_PERIPHERAL_FREQMHZ" VALUE="100.000000"/>'
+_DIVISOR = 15
 
 
-def write_overlay(folder, design, cell="ftrain"):
-    """Its bitstream holds the design's parameters, and its .hwh the cell's name."""
-    Path(folder, "ftrain.hwh").write_text(cell)
-    Path(folder, "ftrain.bit").write_text(json.dumps(dataclasses.asdict(design)))
-    return str(Path(folder, "ftrain.bit"))
+def write_overlay(folder, design, cell="ftrain", name="ftrain"):
+    """Its bitstream holds the design's parameters, and its .hwh the cell's name and the clock."""
+    Path(folder, f"{name}.hwh").write_text(f"{cell}\n{_TIMED}")
+    Path(folder, f"{name}.bit").write_text(json.dumps(dataclasses.asdict(design)))
+    return str(Path(folder, f"{name}.bit"))
+
+
+def write_sensor(folder, microwatts, name="ina260_u14"):
+    """As in /sys/class/hwmon. Returns the file that holds the power."""
+    own = Path(folder, f"hwmon-{name}")
+    own.mkdir()
+    (own / "name").write_text(f"{name}\n")
+    (own / "power1_input").write_text(f"{microwatts}\n")
+    return own / "power1_input"
+
+
+class _Clocks:
+    """As in `ps.py`: whole divisors of the PLL that the board booted with."""
+
+    def __init__(self, pll_mhz):
+        self._pll_mhz, self.divisor = pll_mhz, _DIVISOR
+
+    @property
+    def fclk0_mhz(self):
+        return self._pll_mhz / self.divisor
+
+    @fclk0_mhz.setter
+    def fclk0_mhz(self, mhz):
+        self.divisor = round(self._pll_mhz / mhz)
 
 
 class Pynq:
     """Goes in `sys.modules["pynq"]`."""
 
-    def __init__(self, base=0x3780_0000, contiguous_bytes=128 << 20):
+    def __init__(self, base=0x3780_0000, contiguous_bytes=128 << 20, pll_mhz=1500):
         self.logic = Simulator(base=base)
         self.contiguous_bytes = contiguous_bytes
-        self.loaded = False
+        self.Clocks = _Clocks(pll_mhz)
+        self.loaded = []  # each design, in turn
         self.buffer = None
 
     def Overlay(self, bitfile_name, dtbo=None, download=True):
@@ -58,13 +86,15 @@ class _Overlay:
     def __init__(self, pynq, path, download):
         self._pynq, self._design = pynq, Design(**json.loads(path.read_text()))
         cell = {"phys_addr": _REGISTERS_AT, "addr_range": _REGISTER_BYTES}
-        self.ip_dict = {path.with_suffix(".hwh").read_text(): cell}
+        self.ip_dict = {path.with_suffix(".hwh").read_text().split()[0]: cell}
         if download:
             self.download()
 
     def download(self):
+        assert not (self._pynq.loaded and self._pynq.busy()), "the core is in mid-burst"
         self._pynq.logic.configure(self._design)
-        self._pynq.loaded = True
+        self._pynq.Clocks.divisor = _DIVISOR
+        self._pynq.loaded.append(self._design)
 
 
 class _Mmio:
@@ -87,6 +117,7 @@ class _Mmio:
 
     def _check(self, offset):
         assert self._pynq.loaded, "with no bitstream, the bus hangs"
+        assert self._pynq.Clocks.fclk0_mhz <= 100, "the logic is overclocked"
         if offset % 4 or not 0 <= offset < _REGISTER_BYTES:
             raise MemoryError("Unaligned or out of range")
 

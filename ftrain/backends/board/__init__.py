@@ -2,12 +2,13 @@
 
 from collections.abc import Iterable
 from contextlib import ExitStack, closing
+from typing import Any
 
 from ftrain.backends.base import Backend
 from ftrain.backends.board import bringup
 from ftrain.backends.board.board import Board
 from ftrain.backends.board.ethernet import EthernetBoard
-from ftrain.backends.board.zynq import PynqBoard
+from ftrain.backends.board.zynq import PynqBoard, is_overlay
 from ftrain.backends.checks import Check
 from ftrain.backends.core.backend import CoreBackend
 from ftrain.backends.core.driver import Driver
@@ -19,11 +20,13 @@ class BoardBackend(CoreBackend):
     """Runs on the design that the board's registers describe."""
 
     def __init__(self, board: Board) -> None:
-        driver = Driver(board)
-        design = driver.read_design()
-        driver.settle()  # a program that was killed may have left it running
+        design = board.design()
+        Driver(board).settle()  # a program that was killed may have left it running
         super().__init__(board, lambda program: design)
         self.design, self._board = design, board
+
+    def describe(self) -> dict[str, Any]:
+        return {**super().describe(), **self._board.measurements()}
 
     def self_test(self) -> Iterable[Check]:
         return bringup.self_test(self._board)
@@ -34,10 +37,14 @@ def open_backend(hardware: Hardware) -> Backend:
         raise FtrainError(
             "--backend board needs --board: an Ethernet board's address, or on PYNQ a .bit file"
         )
-    if hardware.strategy == "per-module":
-        raise FtrainError("a board keeps one bitstream for a whole run; use --strategy resident")
+    is_pynq = is_overlay(address)
+    if hardware.strategy == "per-module" and not is_pynq:
+        raise FtrainError(
+            "a new bitstream would stop this board's DRAM, so it keeps one for a whole run; use "
+            "--strategy resident"
+        )
     with ExitStack() as opened:
-        kind = PynqBoard if address.lower().endswith(".bit") else EthernetBoard
+        kind = PynqBoard if is_pynq else EthernetBoard
         backend = BoardBackend(opened.enter_context(closing(kind(address))))
         for option in ("multipliers", "lanes"):
             found = getattr(backend.design, option)

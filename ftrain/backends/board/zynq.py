@@ -1,61 +1,84 @@
 """The transport on a Zynq or a Kria, through PYNQ. The host is the board's own ARM."""
 
+import dataclasses
+import operator
 import time
+from functools import reduce
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from ftrain.backends.board import power
 from ftrain.backends.board.board import Board
+from ftrain.backends.board.overlays import Overlay, import_pynq
 from ftrain.backends.core.driver import Driver
 from ftrain.errors import FtrainError
 from ftrain.isa import registers
-from ftrain.isa.design import ADDRESS_BITS
+from ftrain.isa.design import ADDRESS_BITS, Design, Unit
 
 _POLL_SECONDS = 1e-4
 
 
-class PynqBoard(Board):
-    """The core does not see the ARM's caches, and PYNQ can only maintain a whole buffer.
+def is_overlay(address: str) -> bool:
+    """A folder is written with a slash, so that a host's name never means one."""
+    is_folder = ("/" in address or address == ".") and Path(address).expanduser().is_dir()
+    return is_folder or address.lower().endswith(".bit")
 
-    So the buffer is flushed once before a start, and invalidated once after it.
+
+class PynqBoard(Board):
+    """`address` is a .bit file, or a folder of them whose designs differ only in their units.
+
+    The core does not see the ARM's caches, and PYNQ can only maintain a whole buffer. So the
+    buffer is flushed once before a start, and invalidated once after it. It outlives an overlay.
     """
 
     tested_bytes = 1 << 22
 
-    def __init__(self, bitstream: str) -> None:
-        path = Path(bitstream).expanduser().absolute()
-        self.name = f"the overlay {path.name}"
-        for needed in (path, path.with_suffix(".hwh")):
-            if not needed.is_file():
-                raise FtrainError(
-                    f"{needed} is missing; copy both files that {OVERLAY_SCRIPT} made"
-                )
-        try:
-            import pynq
-        except ImportError:
+    def __init__(self, address: str) -> None:
+        path = Path(address).expanduser().absolute()
+        self.name = f"the overlays in {path}" if path.is_dir() else f"the overlay {path.name}"
+        paths = sorted(path.glob("*.bit")) if path.is_dir() else [path]
+        if not paths:
+            raise FtrainError(f"{path} holds no .bit file")
+        self._overlays: dict[Design, Overlay] = {}
+        for overlay in list(map(Overlay, paths)):  # none is loaded until all are known to be ours
+            self._load(overlay)
+            self._overlays[Driver(self).read_design()] = overlay
+        units = reduce(operator.or_, (design.units for design in self._overlays))
+        self._whole, *others = {dataclasses.replace(d, units=units) for d in self._overlays}
+        if others:
             raise FtrainError(
-                "a .bit file needs PYNQ: run this on the board, in its Python"
-            ) from None
-        try:
-            overlay = pynq.Overlay(str(path), download=False)
-            if CELL not in overlay.ip_dict:
-                raise FtrainError(f"{self.name} has no cell {CELL}; build it with {OVERLAY_SCRIPT}")
-            overlay.download()
-            cell = overlay.ip_dict[CELL]
-            self._registers = pynq.MMIO(cell["phys_addr"], cell["addr_range"])
-        except (OSError, RuntimeError) as error:
-            raise FtrainError(
-                f"PYNQ cannot load {path}: {error}; it needs root, and the environment of `sudo -i`"
-            ) from None
-        self._allocate = pynq.allocate
+                f"{self.name} differ in more than their units; keep only those of one `convert`"
+            )
         self._buffer: Any = None
         self._dirty = self._stale = False
+        self._meter = power.open_meter()
+
+    def design(self) -> Design:
+        return self._whole
+
+    def configure(self, design: Design) -> None:
+        """Load the overlay with the fewest units that has all of `design`'s."""
+        able = [own for own in self._overlays if own.has(design.units)]
+        if not able:
+            units = ", ".join(str(unit.name) for unit in Unit if unit & design.units)
+            raise FtrainError(
+                f"none of {self.name} has all the units {units}; give --strategy per-module, and "
+                "the overlays that `convert` made for this model"
+            )
+        overlay = self._overlays[min(able, key=lambda own: own.units.bit_count())]
+        if overlay is not self._unused:
+            Driver(self).settle()  # a burst that is cut off would hang the ARM's bus
+            self._load(overlay)
+
+    def measurements(self) -> dict[str, float]:
+        return self._meter.facts() if self._meter else {}
 
     def reserve(self, size: int) -> int:
-        self.close()
+        self._free()
         try:
-            self._buffer = self._allocate((size,), np.uint8, cacheable=True)
+            self._buffer = import_pynq().allocate((size,), np.uint8, cacheable=True)
         except (MemoryError, RuntimeError) as error:
             raise FtrainError(
                 f"PYNQ cannot allocate {size:,} contiguous bytes ({error}); lower --batch-size, or "
@@ -77,7 +100,7 @@ class PynqBoard(Board):
         if offset == registers.OFFSETS["jobs"]:
             if self._dirty:
                 self._buffer.flush()
-            self._dirty, self._stale = False, True
+            self._dirty, self._stale, self._unused = False, True, None
         self._registers.write(offset, int(value))  # it refuses NumPy's integers
 
     def read_memory(self, address: int, size: int) -> np.ndarray:
@@ -92,6 +115,15 @@ class PynqBoard(Board):
         time.sleep(_POLL_SECONDS)
 
     def close(self) -> None:
+        if self._meter:
+            self._meter.close()
+        self._free()
+
+    def _load(self, overlay: Overlay) -> None:
+        self._registers = overlay.load()
+        self._unused: Overlay | None = overlay  # it is loaded, and has run nothing
+
+    def _free(self) -> None:
         if self._buffer is not None:
             Driver(self).settle()  # or the core would write to memory that Linux has taken back
             self._buffer.freebuffer()
@@ -102,8 +134,3 @@ class PynqBoard(Board):
             self._buffer.invalidate()
             self._stale = False
         return self._buffer[address - self._base :][:size]
-
-
-OVERLAY_SCRIPT = "vivado_overlay.tcl"
-# The core's name in a PYNQ overlay.
-CELL = "ftrain"

@@ -24,8 +24,8 @@ def soc_project(design: Design, target: Target) -> Project | None:
 
 def loading_note(target: Target, bitstream: str) -> str:
     return (
-        "This SoC has not run on silicon. Load it (with -b ecpix5_r03 from revision 3 of the "
-        "board) and test it:\n"
+        "This SoC has not run on silicon. Load it (with -c ft4232 for -b ecpix5 from revision 3) "
+        "and test it:\n"
         f"    openFPGALoader -b {target.board} {shlex.quote(bitstream)}\n"
         f"    ftrain verify MODEL --backend board --board {target.ip_address}"
     )

@@ -1,4 +1,4 @@
-"""The program that runs LiteX: `python -m ftrain.boards.soc.elaborate` in an empty folder.
+"""The program that runs LiteX: `python -m ftrain.synthesis.soc.elaborate` in an empty folder.
 
 LiteX changes the folder and the logging, and numbers its signals for the life of a process.
 """

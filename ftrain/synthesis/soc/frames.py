@@ -14,12 +14,25 @@ _HOST_MAC, _HOST_IP = bytes.fromhex("020000000001"), IPv4Address("192.0.2.1").pa
 _EVERYONE = b"\xff" * 6
 
 
-def datagram(payload: bytes, from_port: int, board: IPv4Address) -> bytes:
+def datagram(payload: bytes, from_port: int, board: IPv4Address, mac: bytes) -> bytes:
     udp = struct.pack("!4H", from_port, UDP_PORT, 8 + len(payload), 0) + payload
     start = struct.pack("!BBHHHBB", 0x45, 0, 20 + len(udp), 0, 0, 64, 17)
     addresses = _HOST_IP + board.packed
     checksum = -int.from_bytes(start + addresses, "big") % 0xFFFF
-    return _frame(_EVERYONE, _IP, start + checksum.to_bytes(2, "big") + addresses + udp)
+    return _frame(mac, _IP, start + checksum.to_bytes(2, "big") + addresses + udp)
+
+
+def arp_request(board: IPv4Address) -> bytes:
+    question = _ARP_START + b"\0\1" + _HOST_MAC + _HOST_IP + bytes(6) + board.packed
+    return _frame(_EVERYONE, _ARP, question)
+
+
+def announced_mac(frame: bytes, board: IPv4Address) -> bytes | None:
+    """The board's MAC address, if this frame answers `arp_request`."""
+    body = _body(frame, _ARP)
+    if not body or body[:8] != _ARP_START + b"\0\2" or body[14:18] != board.packed:
+        return None
+    return body[8:14]
 
 
 def arp_reply(frame: bytes) -> bytes | None:

@@ -1,4 +1,4 @@
-"""The board's end of `ftrain.boards.packets`: does each request, in order, and answers it."""
+"""The board's end of `backends/board/packets.py`: does each request, in order, and answers it."""
 
 from litedram.common import LiteDRAMNativePort
 from litex.gen import LiteXModule

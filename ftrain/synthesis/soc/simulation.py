@@ -2,13 +2,11 @@
 
 import hashlib
 import logging
-import random
 import select
 import socket
 import subprocess
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable
 from contextlib import suppress
 from ipaddress import IPv4Address
 from pathlib import Path
@@ -18,7 +16,7 @@ import filelock
 from ftrain.hdl.emit import emit
 from ftrain.hdl.verilator import verilate
 from ftrain.isa.design import Design
-from ftrain.synthesis.soc import frames
+from ftrain.synthesis.soc.hosts import UdpHost, faulty_network
 from ftrain.synthesis.soc.sources import NET_HZ, TOP, soc_sources
 from ftrain.targets import Target, load_target
 from ftrain.utilities.files import PathLike
@@ -29,29 +27,6 @@ log = logging.getLogger(__name__)
 _HARNESS = Path(__file__).with_name("harness.cpp")
 _LINE_HZ = 125e6
 _OPTIONS = ("--prefix", "Vsoc", "--top-module", TOP, "-o", "../simulator", "--no-timing")
-
-# What a network makes of a frame: none, itself, or several.
-Network = Callable[[bytes], Iterable[bytes]]
-
-
-def faulty_network(
-    seed: int = 0, lost: float = 0, repeated: float = 0, late: float = 0, damaged: float = 0
-) -> Network:
-    """Each fault strikes that share of the frames. A late frame, or a repeat, lets others pass."""
-    draw = random.Random(seed)
-    held: list[bytes] = []
-
-    def carry(frame: bytes) -> list[bytes]:
-        if draw.random() < damaged:
-            at = draw.randrange(len(frame))
-            frame = frame[:at] + bytes([frame[at] ^ 1 << draw.randrange(8)]) + frame[at + 1 :]
-        copies = [frame] * ((draw.random() >= lost) + (draw.random() < repeated))
-        due = [held.pop(draw.randrange(len(held)))] if held and draw.random() < 0.3 else []
-        if copies and draw.random() < (late if len(copies) == 1 else 0.5):
-            held.append(copies.pop())
-        return copies + due
-
-    return carry
 
 
 def build_simulator(design: Design, target: Target, bios: bool) -> Path:
@@ -76,10 +51,8 @@ class SimulatedBoard:
         self._program = build_simulator(design, self._target, bios)
         self.to_board = self.to_host = faulty_network()
         self.seconds = 0.0  # simulated, at the end of the board's last frame
-        self._port = socket.socket(socket.AF_INET, socket.SOCK_DGRAM)
-        self._callers: set[int] = set()
-        self._port.bind(("127.0.0.1", 0))
-        self.address = "{}:{}".format(*self._port.getsockname())
+        self._host = UdpHost(IPv4Address(self._target.ip_address))
+        self.address = self._host.address
         self._switch_on()
 
     def reset(self) -> None:
@@ -88,7 +61,7 @@ class SimulatedBoard:
 
     def close(self) -> None:
         self._switch_off()
-        self._port.close()
+        self._host.close()
 
     def _switch_on(self) -> None:
         self._line, far_end = socket.socketpair(type=socket.SOCK_SEQPACKET)
@@ -110,31 +83,17 @@ class SimulatedBoard:
         self._line.close()
 
     def _carry(self) -> None:
-        board, line = IPv4Address(self._target.ip_address), self._line
+        host, line = self._host, self._line
         waiting: deque[bytes] = deque()
         with suppress(ConnectionError):
             while True:
-                readable, writable, _ = select.select(
-                    [line, self._port], [line] * bool(waiting), []
-                )
+                readable, writable, _ = select.select([line, host], [line] * bool(waiting), [])
                 if writable:
                     line.send(waiting.popleft())
-                if self._port in readable:
-                    payload, (_, port) = self._port.recvfrom(2048)
-                    self._callers.add(port)
-                    waiting.extend(self.to_board(frames.datagram(payload, port, board)))
+                if host in readable:
+                    waiting.extend(host.take(self.to_board))
                 if line in readable:
-                    if not (message := line.recv(2048)):
+                    if not (message := line.recv(1 << 16)):
                         return
                     self.seconds = int.from_bytes(message[:8], "little") * 1e-12
-                    waiting.extend(self._deliver(message[8:]))
-
-    def _deliver(self, sent: bytes) -> list[bytes]:
-        """The host's stack answers ARP itself, over a network that loses none."""
-        if answer := frames.arp_reply(sent):
-            return [answer]
-        for frame in self.to_host(sent):
-            # A damaged request may have named any port.
-            if (found := frames.delivery(frame)) and found[1] in self._callers:
-                self._port.sendto(found[0], ("127.0.0.1", found[1]))
-        return []
+                    waiting.extend(host.give(message[8:], self.to_host, self.to_board))

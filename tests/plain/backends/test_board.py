@@ -3,11 +3,12 @@
 import socket
 import threading
 from contextlib import closing
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
-from ftrain.backends.board import BoardBackend, bringup, ethernet, packets
+from ftrain.backends.board import BoardBackend, bringup, ethernet, packets, power
 from ftrain.backends.board.board import Board
 from ftrain.backends.board.ethernet import EthernetBoard
 from ftrain.backends.board.packets import DramState, Verdict
@@ -16,6 +17,7 @@ from ftrain.isa import registers
 from ftrain.isa.design import Design, Unit
 from tests.helpers.boards import OPTIONS, small_cnn
 from tests.helpers.networks import train_briefly
+from tests.helpers.pynq_stand_in import write_sensor
 
 
 class Wired(Board):
@@ -71,6 +73,19 @@ def test_a_bitstream_that_lacks_a_unit_is_refused_before_any_write(monkeypatch):
     with pytest.raises(FtrainError, match="which the design leaves out"):
         train_briefly(small_cnn(), **OPTIONS, backend="board", board="wired")
     assert not board.memory.any()
+
+
+def test_joules_are_the_integral_of_the_sensor(tmp_path, monkeypatch):
+    times, sensor = iter([10, 12, 15]), write_sensor(tmp_path, 2_000_000)
+    monkeypatch.setattr(power, "time", SimpleNamespace(monotonic=lambda: next(times)))
+    monkeypatch.setattr(power, "_SAMPLE_SECONDS", 3600)
+    with closing(power.EnergyMeter(sensor)) as meter:
+        sensor.write_text("4000000")
+        assert meter.facts() == {"joules": 6, "watts": 3}
+        sensor.write_text("")  # a read that fails
+        assert meter.facts()["joules"] == 6
+        sensor.write_text("6000000")
+        assert meter.facts() == {"joules": 21, "watts": 4.2}
 
 
 @pytest.fixture

@@ -1,8 +1,10 @@
 import dataclasses
 import json
+import re
 
 import pytest
 
+import ftrain
 from ftrain.cli import main
 from ftrain.errors import FtrainError
 from ftrain.targets import list_targets, load_target
@@ -69,6 +71,7 @@ def test_a_printed_target_reads_back(tmp_path, capsys):
         (BASE + 'part = "LFE5U-85F"', "LFE5U-85F-8BG381C"),
         ('based_on = "zu9cg"\npart = "xc7 [pwd]"', "part number"),
         (BASE + 'board = "kv260"', "family is xcup"),
+        (BASE + "watts = -1", "watts must be a number"),
         (BASE + 'ip_address = "224.0.0.1"', "ip_address must be"),
         ('based_on = "virtex"', "based_on must be one of"),
         ('based_on = "bad"', "circle"),
@@ -80,6 +83,18 @@ def test_a_bad_file_is_refused_with_its_name_and_the_cause(user_folder, capsys, 
     assert main(["targets", "bad"]) == 2
     error = capsys.readouterr().err
     assert message in error and "bad.toml" in error
+
+
+def test_energy_is_modelled_only_from_a_figure_that_a_target_gives(user_folder, capsys):
+    assert all(bool(target.watts) == bool(target.source("Power")) for target in list_targets())
+    (user_folder / "mine.toml").write_text('based_on = "zynq-7020"\nwatts = 3')
+    assert not load_target("mine").source("Power")
+    options = {"multipliers": 4, "batch_size": 4}
+    facts = ftrain.plan("mlp", target="mine", **options).facts
+    assert facts["joules_per_image"] == pytest.approx(3 * facts["seconds_per_step"] / 4)
+    assert ftrain.plan("mlp", **options).facts["joules_per_image"] is None
+    assert main("plan mlp --target pynq-z2 --multipliers 4 --batch-size 4".split()) == 0
+    assert re.search(r"modelled from the target's 1.85 W\s.*EF-Train", capsys.readouterr().out)
 
 
 def test_an_unknown_name_lists_the_known_ones():

@@ -14,7 +14,8 @@ from ftrain.backends.board.packets import Request, Verdict
 from ftrain.errors import FtrainError
 from ftrain.isa import registers
 from ftrain.isa.design import Design
-from ftrain.synthesis.soc.simulation import SimulatedBoard, faulty_network
+from ftrain.synthesis.soc.hosts import faulty_network
+from ftrain.synthesis.soc.simulation import SimulatedBoard
 from ftrain.targets import load_target
 from ftrain.training.step import Stepper
 from tests.helpers.boards import OPTIONS, small_cnn

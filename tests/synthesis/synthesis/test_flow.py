@@ -93,7 +93,7 @@ def test_a_vendors_part_gets_counts_and_a_script_marked_as_not_run(tmp_path, tar
     script = Path(report.vendor_script).read_text()
     assert report.vendor_script.endswith(f"{tool}.tcl") and load_target(target).part in script
     (constraints,) = tmp_path.glob("constraints.*")
-    assert constraints.name in script
+    assert constraints.name in script and (tool == "vivado" or "SYNTHESIS=1" in script)
     assert f"-period {1000 / load_target(target).clock_mhz:.3f}" in constraints.read_text()
 
 

@@ -8,14 +8,12 @@ import pytest
 from litex_boards.platforms.lambdaconcept_ecpix5 import Platform
 
 import ftrain
-from ftrain.backends.board import zynq
 from ftrain.conversion import overlay
 from ftrain.conversion.request import Build
 from ftrain.errors import FtrainError
 from ftrain.isa.design import Design
 from ftrain.synthesis import soc
 from ftrain.synthesis.soc import sources
-from tests.helpers.boards import small_cnn
 
 DESIGN = Design(lanes=8, columns=2, bus_bits=128)
 
@@ -24,7 +22,7 @@ FAKE_VIVADO = """
 proc unknown args {puts $args; return 0}
 proc get_property {name object} {expr {$name eq "PROGRESS" ? "100%" : 0}}
 rename file real_file
-proc file {verb args} {if {$verb ne "copy"} {real_file $verb {*}$args}}
+proc file {verb args} {if {$verb ne "copy"} {real_file $verb {*}$args} {puts "file copy $args"}}
 source [lindex $argv 0]
 """
 
@@ -65,15 +63,36 @@ def test_the_loading_command_keeps_a_path_as_one_word():
     assert "openFPGALoader -b ecpix5 'my soc/$top.bit'" in note and "not run on silicon" in note
 
 
-def test_the_overlays_script_is_tcl_that_wires_every_port_of_the_core(tmp_path):
-    """Vivado is not here, so this shows no more than that."""
-    folder = tmp_path / "my [overlay]"
-    ftrain.convert(small_cnn(), folder, target="kv260", multipliers=16, batch_size=8)
-    script = folder / overlay.OVERLAY_SCRIPT
+def vivado_commands(script):
+    """Vivado is not here, so this shows only what the script would ask of it."""
     assert "has not been run" in script.read_text()
-    (tmp_path / "vivado.tcl").write_text(FAKE_VIVADO)
-    commands = subprocess.check_output(["tclsh", tmp_path / "vivado.tcl", script], text=True)
+    script.with_name("vivado.tcl").write_text(FAKE_VIVADO)
+    return subprocess.check_output(["tclsh", script.with_name("vivado.tcl"), script], text=True)
+
+
+def wired_ports(commands):
+    return set(re.findall(rf"get_bd_(?:intf_)?pins {overlay.CELL}/(\w+)", commands))
+
+
+def test_the_overlays_script_is_tcl_that_wires_every_port_of_the_core(tmp_path):
+    folder = tmp_path / "my [overlay]"
+    ftrain.convert("mlp", folder, target="kv260", multipliers=4, batch_size=4)
+    commands = vivado_commands(folder / overlay.OVERLAY_SCRIPT)
     source = re.search(r"add_files -norecurse (\S+\.v)", commands)[1]
     ports = re.findall(r"^(?:input|output) .*?(\w+);", (folder / source).read_text(), re.MULTILINE)
-    wired = set(re.findall(rf"get_bd_(?:intf_)?pins {zynq.CELL}/(\w+)", commands))
-    assert {port.rpartition("_")[0] or port for port in ports} == {*wired, "irq"}
+    assert {port.rpartition("_")[0] or port for port in ports} == {*wired_ports(commands), "irq"}
+    assert re.findall(r"file copy .* (\S+)", commands) == ["ftrain.bit", "ftrain.hwh"]
+
+
+def test_the_pynq_z2_gets_an_overlay_of_each_design_read_as_vhdl_2008(tmp_path):
+    builds, names = [Build(top, DESIGN, []) for top in "ab"], ["pck.vhd", "a.vhd", "b.vhd"]
+    ((name, text),) = overlay.vendor_files(builds, ftrain.load_target("pynq-z2"), names).items()
+    (tmp_path / name).write_text(text)
+    commands = vivado_commands(tmp_path / name)
+    assert re.findall(r"add_files -norecurse {(.*)}", commands) == [
+        "pck.vhd a.vhd",
+        "pck.vhd b.vhd",
+    ]
+    assert re.findall(r"file copy .* (\S+)", commands) == ["a.bit", "a.hwh", "b.bit", "b.hwh"]
+    assert commands.count("{VHDL 2008}") == 2 and "processing_system7" in commands
+    assert wired_ports(commands) == {"clk", "rst", "s_axil", "m_axi"}
