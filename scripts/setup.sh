@@ -17,14 +17,20 @@ apt_install() {
 setup() {
     local venv=$root/.venv
     local stamp=$venv/installed-$1
-    if ! cmp -s "$root/setup.cfg" "$stamp"; then
-        python3 -c 'import ensurepip' 2>/dev/null || apt_install python3-venv ca-certificates
-        python3 -m venv "$venv"
+    local wanted=$(cat "$root/.python-version" "$root/setup.cfg")
+    if [ "$wanted" != "$(cat "$stamp" 2>/dev/null)" ]; then
+        local uv=$root/build/uv/bin/uv
+        if [ ! -x "$uv" ]; then
+            python3 -c 'import ensurepip' 2>/dev/null || apt_install python3-venv ca-certificates
+            python3 -m venv "$root/build/uv"
+            "$root/build/uv/bin/pip" install -q uv >&2
+        fi
         echo "Installing ftrain into $venv" >&2
-        "$venv/bin/pip" install -q -e "$root${1:+[$1]}" >&2
-        # Without conda-forge, another OpenCL runtime may still serve.
-        "$venv/bin/ftrain" doctor --install opencl >&2 || true
-        cp "$root/setup.cfg" "$stamp"
+        # uv takes the Python that .python-version names, and fetches it if the machine has none.
+        export UV_SYSTEM_CERTS=1
+        "$uv" venv -q --seed --clear --project "$root" "$venv" >&2
+        "$uv" pip install -q --python "$venv" -e "$root${1:+[$1]}" >&2
+        echo "$wanted" | tee "$venv/installed-" >"$stamp"
     fi
     export PATH=$venv/bin:$PATH
 }

@@ -7,6 +7,9 @@ from typing import Any
 import jinja2
 import pyopencl as cl
 
+# PoCL ignores -w, and would print a count of its warnings to the user's terminal.
+_QUIET = '#pragma clang diagnostic ignored "-Weverything"\n'
+
 
 @cache
 def _templates() -> jinja2.Environment:
@@ -28,5 +31,5 @@ def context_of(device: cl.Device) -> cl.Context:
 def build(context: cl.Context, source: str, *flags: str) -> cl.Program:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", cl.CompilerWarning)
-        options = ["-w", "-cl-std=CL1.2", *flags]
-        return cl.Program(context, source).build(options, cache_dir=False)  # type: ignore[arg-type]
+        program, options = cl.Program(context, _QUIET + source), ["-cl-std=CL1.2", *flags]
+        return program.build(options, cache_dir=False)  # type: ignore[arg-type]
