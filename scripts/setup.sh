@@ -23,7 +23,7 @@ setup() {
         if [ ! -x "$uv" ]; then
             python3 -c 'import ensurepip' 2>/dev/null || apt_install python3-venv ca-certificates
             python3 -m venv "$root/build/uv"
-            "$root/build/uv/bin/pip" install -q uv >&2
+            "$root/build/uv/bin/pip" install -q --disable-pip-version-check uv >&2
         fi
         echo "Installing ftrain into $venv" >&2
         # uv takes the Python that .python-version names, and fetches it if the machine has none.

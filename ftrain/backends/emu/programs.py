@@ -1,14 +1,17 @@
 """From the templates in kernels/ to built OpenCL programs."""
 
+import os
+import threading
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache, lru_cache
 from typing import Any
 
 import jinja2
 import pyopencl as cl
 
-# PoCL ignores -w, and would print a count of its warnings to the user's terminal.
-_QUIET = '#pragma clang diagnostic ignored "-Weverything"\n'
+_STDERR, _redirecting = 2, threading.Lock()
 
 
 @cache
@@ -29,7 +32,20 @@ def context_of(device: cl.Device) -> cl.Context:
 
 @lru_cache(maxsize=16)
 def build(context: cl.Context, source: str, *flags: str) -> cl.Program:
-    with warnings.catch_warnings():
+    with _without_stderr(), warnings.catch_warnings():
         warnings.simplefilter("ignore", cl.CompilerWarning)
-        program, options = cl.Program(context, _QUIET + source), ["-cl-std=CL1.2", *flags]
+        program, options = cl.Program(context, source), ["-w", "-cl-std=CL1.2", *flags]
         return program.build(options, cache_dir=False)  # type: ignore[arg-type]
+
+
+@contextmanager
+def _without_stderr() -> Iterator[None]:
+    """PoCL prints a count of warnings despite -w. Errors still come with the exception."""
+    with _redirecting, open(os.devnull, "wb") as nowhere:
+        saved = os.dup(_STDERR)
+        try:
+            os.dup2(nowhere.fileno(), _STDERR)
+            yield
+        finally:
+            os.dup2(saved, _STDERR)
+            os.close(saved)

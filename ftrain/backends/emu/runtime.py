@@ -145,7 +145,7 @@ def _named(found: list[Device], wanted: str) -> Device:
 
 
 def _after_installing(found: list[Device]) -> list[Device]:
-    """The runtime that pip brings is too old for recent CPUs, and is missing for ARM."""
+    """pip brings a runtime only for x86-64 Linux."""
     if tools.installed("opencl"):
         return found
     log.warning("No OpenCL runtime here works; fetching PoCL from conda-forge, once.")

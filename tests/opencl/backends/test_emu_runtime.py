@@ -3,12 +3,13 @@ import multiprocessing
 import os
 import subprocess
 import sys
+import uuid
 
 import pytest
 
 import ftrain
 from ftrain import FtrainError
-from ftrain.backends.emu import probe, runtime, threads
+from ftrain.backends.emu import probe, programs, runtime, threads
 
 
 def test_doctor_names_the_device_that_training_takes():
@@ -67,3 +68,13 @@ def test_a_forked_worker_is_told_what_to_do():
         work = pool.apply_async(ftrain.train, ("mlp",), {"steps": 1})
         with pytest.raises(FtrainError, match=r"spawn.*backend='ref'"):
             work.get(60)
+
+
+def test_a_build_prints_nothing_and_raises_its_errors(capfd):
+    context = programs.context_of(runtime.open_device()[0])
+    wide = "kernel void k(global long16 *a, global int16 *b) { *a = convert_long16(*b); }"
+    programs.build(context, f"{wide} // {uuid.uuid4()}, so that no cache has it")
+    os.write(2, b"afterwards")
+    assert capfd.readouterr().err == "afterwards"
+    with pytest.raises(Exception, match="undeclared identifier 'lost'"):
+        programs.build(context, "kernel void k() { lost; }")
