@@ -136,7 +136,7 @@ def numbers_of(cells: Cells, index: int) -> np.ndarray:
     if values.dtype == object:
         truths = np.array([_TRUTHS.get(key(cell or ""), np.nan) for cell in values])
         for row in np.flatnonzero(np.isnan(truths) & ~pd.isna(values))[:1]:
-            raise cells.error(row, index, f"{values[row]!r} is no number")
+            raise cells.error(int(row), index, f"{values[row]!r} is no number")
         return truths
     if (huge := np.abs(values) > _LARGEST_NUMBER).any():
         raise cells.error(int(huge.argmax()), index, "the number is too large for float32")
@@ -176,5 +176,5 @@ def _days(cells: Cells, index: int, form: str) -> np.ndarray:
     if (missed := filled & np.isnan(days)).any():
         days[missed] = numerals.days(texts[missed], numerals.ISO)
     for row in np.flatnonzero(filled & np.isnan(days))[:1]:
-        raise cells.error(row, index, f"{texts[row]!r} is no date of the form {form}")
+        raise cells.error(int(row), index, f"{texts[row]!r} is no date of the form {form}")
     return days

@@ -55,7 +55,7 @@ def are_quantities(values: np.ndarray, kind: str, likely_classes: bool) -> bool:
     if likely_classes and counted and len(values) >= 2 * len(distinct):
         return False
     # Classes are each given many samples, while a quantity thins out towards its ends.
-    return 10 * int((counts <= 2).sum()) >= len(distinct) or counts[-1] * 10 < counts.max()
+    return 10 * int((counts <= 2).sum()) >= len(distinct) or bool(counts[-1] * 10 < counts.max())
 
 
 def of_array(

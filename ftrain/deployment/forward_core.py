@@ -147,10 +147,8 @@ def _vectors(job: samples.Job, network: NetworkImage) -> Vectors:
     at = (places.first + places.lane * np.arange(len(inputs))[:, None]) // 2
     mask.view("<i2")[at], expected.view("<i2")[at] = -1, outputs
     writes = [(registers.OFFSETS[name], n) for name, n in network.start(len(inputs)).items()]
-    memory, mask, expected = (a.reshape(-1, design.beat_bytes) for a in (memory, mask, expected))
-    return Vectors(
-        memory, [Trial(f"the network, on {len(inputs)} samples", writes, mask, expected)]
-    )
+    beats, masked, wanted = (a.reshape(-1, design.beat_bytes) for a in (memory, mask, expected))
+    return Vectors(beats, [Trial(f"the network, on {len(inputs)} samples", writes, masked, wanted)])
 
 
 def _as_onnx(job: samples.Job) -> bytes:

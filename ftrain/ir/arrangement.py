@@ -48,7 +48,7 @@ def steps(shape: Shape, order: np.ndarray) -> list[ops.Op]:
     if order.size == count and is_in_order(order):
         return _reshape(shape, wanted)
     for axes in itertools.permutations(range(3)):
-        unturned = order.transpose(np.argsort(axes))
+        unturned = order.transpose(np.argsort(axes).tolist())
         if (select := _select(shape, unturned)) is not None:
             moved = [axis for axis, size in zip(axes, wanted, strict=True) if size > 1]
             if moved == sorted(moved):

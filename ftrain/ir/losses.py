@@ -175,7 +175,7 @@ class HostCrossEntropy:
 def balanced_weights(labels: np.ndarray, classes: int) -> tuple[float, ...]:
     """Weights that give each class the same share of the loss. An absent class gets 1."""
     counts = np.bincount(labels[labels != IGNORED], minlength=classes)
-    even = counts.sum() / max(np.count_nonzero(counts), 1)
+    even = counts.sum() / max(int(np.count_nonzero(counts)), 1)
     return tuple(np.divide(even, counts, out=np.ones(classes), where=counts > 0).tolist())
 
 

@@ -138,8 +138,11 @@ def read_samples(inputs: Sequence[Any], recipe: Recipe, model: Model) -> tuple[l
 
 def _arranged(x: Samples, order: Layout, shape: Shape, earlier: Layout | None = None) -> Samples:
     """The samples in the model's shape. `earlier` is how a reader has arranged them already."""
-    restore = earlier.restore if earlier else np.asarray
-    return lazy.mapped(x, lambda some: order.arrange(restore(some), shape), keeps_values=True)
+
+    def arranged(some: np.ndarray) -> np.ndarray:
+        return order.arrange(earlier.restore(some) if earlier else some, shape)
+
+    return lazy.mapped(x, arranged, keeps_values=True)
 
 
 def _reading(recipe: Recipe, model: Model | None) -> Reading:

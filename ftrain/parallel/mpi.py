@@ -142,7 +142,7 @@ class MpiWorld(World):
         sizes = np.empty(self.size, np.int64)
         self._ranks.Allgather(np.array([len(content)], np.int64), sizes)
         joined = np.empty(sizes.sum(), np.uint8)
-        self._ranks.Allgatherv(np.frombuffer(content, np.uint8), (joined, sizes))
+        self._ranks.Allgatherv(np.frombuffer(content, np.uint8), (joined, sizes.tolist()))
         return [part.tobytes() for part in np.split(joined, sizes.cumsum()[:-1])]
 
 

@@ -81,7 +81,7 @@ def _frozen_arrays(lowered: Lowered) -> frozenset[str]:
         if isinstance(spec, Conv | TransposedConv) and spec.name in steady:
             source = lowered.sources[spec.name]
             pairs = (spec.weight, [source.weight]), (spec.bias, [source.bias, source.second_bias])
-            arrays += [array for array, names in pairs if lowered.sums.keys().isdisjoint(names)]
+            arrays += [array for array, names in pairs if set(names).isdisjoint(lowered.sums)]
     return frozenset(array.name for array in arrays if array)
 
 

@@ -21,7 +21,7 @@ def states(loader: Any = None) -> dict[str, np.ndarray]:
     _, keys, *rest = np.random.get_state()
     _, words, gaussian = random.getstate()
     found = {
-        "numpy": np.array([*keys.tolist(), *rest], np.float64),  # type: ignore[attr-defined]
+        "numpy": np.array([*keys.tolist(), *rest], np.float64),
         "python": np.array([*words, math.nan if gaussian is None else gaussian]),
     }
     return found | {

@@ -74,7 +74,7 @@ def _loss_of_guessing(model: Model, training: Split) -> float:
     if model.by_position or (model.graph.loss == "softmax" and some.y.dtype.kind != "f"):
         labels = some.y if model.by_position else training.y
         counts = np.bincount(labels[labels != IGNORED])
-        return _entropy(counts / max(counts.sum(), 1))
+        return _entropy(counts / max(float(counts.sum()), 1))
     targets = model.targets(some.y, some.x[:] if model.reconstructs else None)
     if model.graph.loss == "squared":
         return float(targets.var(axis=0).mean())

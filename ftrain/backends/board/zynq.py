@@ -42,6 +42,7 @@ class PynqBoard(Board):
         if not paths:
             raise FtrainError(f"{path} holds no .bit file")
         self._overlays: dict[Design, Overlay] = {}
+        self._unused: Overlay | None = None  # one that is loaded, and has run nothing
         for overlay in list(map(Overlay, paths)):  # none is loaded until all are known to be ours
             self._load(overlay)
             self._overlays[Driver(self).read_design()] = overlay
@@ -121,7 +122,7 @@ class PynqBoard(Board):
 
     def _load(self, overlay: Overlay) -> None:
         self._registers = overlay.load()
-        self._unused: Overlay | None = overlay  # it is loaded, and has run nothing
+        self._unused = overlay
 
     def _free(self) -> None:
         if self._buffer is not None:

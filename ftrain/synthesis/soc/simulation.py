@@ -10,6 +10,7 @@ from collections import deque
 from contextlib import suppress
 from ipaddress import IPv4Address
 from pathlib import Path
+from typing import Any
 
 import filelock
 
@@ -87,7 +88,8 @@ class SimulatedBoard:
         waiting: deque[bytes] = deque()
         with suppress(ConnectionError):
             while True:
-                readable, writable, _ = select.select([line, host], [line] * bool(waiting), [])
+                ends: list[Any] = [line, host]
+                readable, writable, _ = select.select(ends, [line] * bool(waiting), [])
                 if writable:
                     line.send(waiting.popleft())
                 if host in readable:
