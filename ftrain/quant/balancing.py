@@ -139,10 +139,10 @@ class _Balancer:
             read = np.maximum(read, _bits_above(1 / np.sqrt(4 * sizes**2 + eps.max()), 0.25))
         own = _bits_above(sizes, 0.75)
         # Before a gate such as SiLU, a few large channels are the rule, so every bit counts.
-        finely = _whole(np.minimum(np.maximum(own - 1, -read), (own - 2).clip(0)), tolerance=0)
-        self._offsets[groups] = np.where(
-            self._gated[groups], finely, _whole(np.maximum(own, -read))
-        )
+        raised, lowered = np.maximum(own - 1, -read), (own - 2).clip(0)
+        finely = _whole(np.minimum(raised, lowered), tolerance=0)
+        coarsely = _whole(np.maximum(own, -read))
+        self._offsets[groups] = np.where(self._gated[groups], finely, coarsely)
         self._offsets[_FIXED] = 0
 
     def _settle_before_table(self, groups: np.ndarray, sizes: np.ndarray) -> None:

@@ -89,7 +89,9 @@ def rounded(factors: np.ndarray, words: Format | None) -> np.ndarray:
         return factors
     exponent = words.exponent_for(peak(factors))
     steps = np.rint(np.ldexp(factors, -exponent))
-    return np.ldexp(np.maximum(np.minimum(steps, words.limit), -words.limit), exponent)
+    steps = np.minimum(steps, words.limit)
+    steps = np.maximum(steps, -words.limit)
+    return np.ldexp(steps, exponent)
 
 
 def update_running(
