@@ -5,8 +5,8 @@ python -m experiments.accuracy_benchmark ftrain resnet8 vgg --data FOLDER
 python -m experiments.accuracy_benchmark batches --data FOLDER
 python -m experiments.accuracy_benchmark table
 
-The figure of `unet` is the mean IoU. Each run adds a line to the results file, so the sides
-can run at different times.
+The figure of `unet` is the mean IoU, and that of `autoencoder` R². Each run adds a line to the
+results file, so the sides can run at different times.
 """
 
 import argparse
@@ -111,9 +111,13 @@ def run_ftrain(arguments: argparse.Namespace) -> None:
 def run_batches(arguments: argparse.Namespace) -> None:
     """Each zoo model on 1,030 digits, so that an epoch of large minibatches ends in a small one."""
     mnist = accuracy_data.load("mnist", arguments.data, arguments.cache)
-    data = accuracy_data.first_of_each_class(mnist, 103, 50)
+    digits = accuracy_data.first_of_each_class(mnist, 103, 50)
+    images = {name: digits[name] for name in ("x_train", "x_test")}
+    middles = {name: x[:, :, 2:-2, 2:-2] for name, x in images.items()}
+    ink = {name.replace("x", "y"): (x[:, 0] > 127).astype(int) for name, x in middles.items()}
     for seed in arguments.seeds:
         for model in arguments.names or ZOO:
+            data = {"unet": middles | ink, "autoencoder": images}.get(model, digits)
             for size, epochs in BATCH_SIZES.items():
                 name = f"{model} at batch {size}"
                 _train(arguments, name, model, data, seed, epochs=epochs, batch_size=size)
@@ -136,7 +140,7 @@ def _train(
     def run() -> float:
         settings = {"seed": seed, "bits": arguments.bits, "progress": False}
         report = ftrain.train(model, data, **settings, **options).report
-        return report["test_mean_iou"] or report["test_accuracy"]
+        return report["test_mean_iou"] or report["test_accuracy"] or report["test_r2"]
 
     _record(arguments.results, name, f"ftrain, {arguments.bits} bits", seed, run)
 
