@@ -42,7 +42,11 @@ def float_parameters(
         weight = np.ones(conv.weight.size)
     elif source.blocks:
         weight = source.blocks.packed(weight)
-        bias = None if bias is None else np.append(bias, 0)[source.blocks.rows.ravel()]
+        bias = (
+            None
+            if bias is None
+            else np.pad(bias.astype(np.float64), (0, 1))[source.blocks.rows.ravel()]
+        )
     return weight.reshape(conv.weight.shape), bias if conv.bias else None
 
 

@@ -35,6 +35,7 @@ _LOWEST_ADAM_RATE, _HIGHEST_ADAM_RATE = 0.001, 0.03
 # Trained weights may move by this share of their size, with batch statistics and without.
 _TUNING_SHARES = {True: 0.015, False: 0.005}
 _NORMALISED_GAIN, _NEW_HEAD_GAIN = 2.5, 4
+_LEAST_KEPT = 0.25  # the weights that a pruned recurrent layer keeps must grow to stand for all
 # By whether the network is trained, and whether it takes batch statistics.
 _SGD_RATES = {(False, False): 0.05, (False, True): 0.1, (True, False): 0.005, (True, True): 0.02}
 _CLIP = 1.0  # for SGD, and for recurrent layers, whose gradients can grow with each time step
@@ -66,12 +67,14 @@ def completed(recipe: Recipe, model: Model, samples: int, steps: int | None) -> 
         warmup = int(_WARMUP_SHARE * length) if samples else _OPEN_WARMUP
         warmup = 0 if recipe.schedule == "one-cycle" else warmup
         normalised = _takes_statistics(recipe, model)
-        rate, head = (_rounded(r * growth) for r in _rates(recipe.optimizer, model, normalised))
+        recurs = any(isinstance(layer.op, ops.Recurrent) for layer in model.graph.layers)
+        kept = max(1 - recipe.prune, _LEAST_KEPT) if recurs else 1
+        rates = _rates(recipe.optimizer, model, normalised, kept)
+        rate, head = (_rounded(r * growth) for r in rates)
         recipe = _filled(recipe, lr=rate, warmup=warmup)
         recipe = _filled(recipe, head_lr=None if head == rate else head)
         if normalised and batch <= _TINY_BATCH:
             recipe = _filled(recipe, batch_norm_steps=math.ceil(_STATISTICS_SHARE * length))
-        recurs = any(isinstance(layer.op, ops.Recurrent) for layer in model.graph.layers)
         if recipe.optimizer == "sgd" or recurs:
             recipe = _filled(recipe, clip=_CLIP)
         if recipe.optimizer != "sgd" and normalised:
@@ -107,13 +110,15 @@ def _takes_statistics(recipe: Recipe, model: Model) -> bool:
     return 2 * norms >= max(len(_fan_ins(model)) - 1, 1)
 
 
-def _rates(optimizer: str | None, model: Model, normalised: bool) -> tuple[float, float]:
-    """The rate at the usual batch, and the last layer's."""
+def _rates(
+    optimizer: str | None, model: Model, normalised: bool, kept: float
+) -> tuple[float, float]:
+    """The rate at the usual batch, and the last layer's. `kept` is what pruning will leave."""
     by_weight, trained = _fan_ins(model), is_trained(model)
     if optimizer == "sgd":
         return _SGD_RATES[trained, normalised], _SGD_RATES[False, normalised]
     fan_ins = list(by_weight.values()) or [1]
-    rate = _adam_rate(max(fan_ins), _NORMALISED_GAIN if normalised else 1)
+    rate = _adam_rate(max(fan_ins), _NORMALISED_GAIN if normalised else 1 / kept)
     new_head_rate = _adam_rate(fan_ins[-1], _NEW_HEAD_GAIN)
     *body, head = [model.weights.get(name) for name in by_weight] or [None]
     sizes = [float(np.median(abs(w[w != 0]))) for w in body if w is not None and w.any()]

@@ -129,3 +129,8 @@ def test_a_few_class_maps_count_as_a_large_minibatch():
     graph.add("conv", ops.Conv(2, ops.Window((1, 1))))
     model = ftrain.Model("map", graph, classes=("road", "sky"))
     assert completed(model, batch_size=4).lr == 2 * 0.03
+
+
+def test_pruning_raises_the_rate_of_a_recurrent_network_alone():
+    assert completed("lstm", prune=0.75).lr == pytest.approx(4 * completed("lstm").lr, rel=0.05)
+    assert completed("vgg", prune=0.75).lr == completed("vgg").lr
