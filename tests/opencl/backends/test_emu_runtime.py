@@ -45,7 +45,8 @@ def test_an_unwritable_home_hides_no_device(tmp_path):
         k: v for k, v in os.environ.items() if k not in ("POCL_CACHE_DIR", "FTRAIN_CACHE")
     }
     environment.update(HOME=str(tmp_path / "file"), XDG_CACHE_HOME=str(tmp_path / "file"))
-    environment["OCL_ICD_VENDORS"] = runtime.choose().vendors or "/etc/OpenCL/vendors"
+    if vendors := runtime.choose().vendors:  # it lies in the cache, which this hides
+        environment["OCL_ICD_VENDORS"] = vendors
     code = "from ftrain.backends.emu import runtime; print(runtime.open_device()[0].name)"
     done = subprocess.run(
         [sys.executable, "-c", code], env=environment, capture_output=True, text=True

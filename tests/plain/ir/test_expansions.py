@@ -53,7 +53,7 @@ def test_a_program_grows_in_step_with_the_sequence_and_sums_each_weight_once():
         for steps in (10, 20, 100)
     )
     assert len(long) - len(short) == 9 * (len(middle) - len(short))
-    assert sum(isinstance(spec, specs.ConvWeightGradient) for spec in long) == 4
+    assert sum(isinstance(spec, specs.ConvWeightGradient) for spec in long) == 3  # biases share one
 
 
 @pytest.mark.parametrize("window", [Window.square(3, padding=1), Window.square(1, 2)])

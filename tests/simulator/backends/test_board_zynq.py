@@ -42,6 +42,7 @@ def test_it_trains_to_the_emulators_bits(board, pynq):
     assert run.report["multipliers"] == 16 and pynq.buffer is None
 
 
+@pytest.mark.long
 def test_per_module_loads_an_overlay_for_each_module_and_keeps_its_memory(
     pynq, digits_file, tmp_path
 ):

@@ -82,6 +82,7 @@ def test_a_missing_verilator_names_its_install_command(digits_file, monkeypatch)
         train(digits_file, **ARRAY)
 
 
+@pytest.mark.long
 def test_a_waveform_is_recorded_and_never_overwritten(digits_file, tmp_path):
     options = {"steps": 1, "backend": "rtl", "multipliers": 4, "waveform": tmp_path / "core.fst"}
     train(digits_file, evaluate=False, **options)

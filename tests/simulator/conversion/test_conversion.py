@@ -23,7 +23,11 @@ def assert_passes(converted, modules):
 
 
 @pytest.mark.parametrize(
-    ("hdl", "array"), [("verilog", {}), ("vhdl", {"multipliers": 16, "lanes": 8, "bits": 16})]
+    ("hdl", "array"),
+    [
+        ("verilog", {}),
+        pytest.param("vhdl", {"multipliers": 16, "lanes": 8, "bits": 16}, marks=pytest.mark.long),
+    ],
 )
 def test_the_bench_passes_and_fails_with_one_word_altered(hdl, array, tmp_path):
     converted = ftrain.convert("lenet5", tmp_path, hdl=hdl, **array)

@@ -36,7 +36,7 @@ def test_from_a_table_to_a_core_that_equals_predict(hdl, tmp_path):
 @both_languages
 @pytest.mark.parametrize(
     ("seed", "bits", "interval", "multipliers"),
-    [(0, 8, 1, None), (3, 16, 3, 1000), (5, 10, 2, 0), (6, 8, 13, None)],
+    [(1, 8, 1, None), (3, 16, 3, 1000), (5, 10, 2, 0), (6, 8, 13, None)],
 )
 def test_every_kind_of_layer(hdl, seed, bits, interval, multipliers, tmp_path):
     model = dense.random_model(

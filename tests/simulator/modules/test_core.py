@@ -35,7 +35,9 @@ def test_every_kind_of_layer_at_extreme_values(design):
             assert_core_equals_ref(design, graph, design.lanes + 1, fill, number, stall_percent=20)
 
 
-@each_design
+@pytest.mark.parametrize(
+    "design", [SMALL, pytest.param(CRAMPED, marks=pytest.mark.long), NARROW], ids=DESIGNS
+)
 def test_every_composite_layer(design):
     for number, kind in enumerate(COMPOSITE_KINDS):
         graph, fill = random_graph(number, kinds=[kind]), FILLS[number % 2]

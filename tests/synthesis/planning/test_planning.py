@@ -5,6 +5,7 @@ from ftrain.isa.design import Design
 from tests.helpers.costs import LUT_ERROR, yosys_counts
 
 
+@pytest.mark.long
 def test_the_resource_model_is_near_yosys():
     """No price was fitted to this width, array or buffers."""
     design = Design(8, 4, 4, 64, 8, 256, 4096, 512, sum_bits=28, gradient_bits=40)

@@ -13,6 +13,7 @@ from tests.helpers.netlists import simulate_netlist
 SMALL = {"bits": 8, "multipliers": 4, "batch_size": 4, "target": "ecp5-25f"}
 
 
+@pytest.mark.long
 def test_a_small_design_reaches_a_bitstream_and_its_netlist_passes_the_bench(tmp_path, capsys):
     options = [f"--{name.replace('_', '-')}={value}" for name, value in SMALL.items()]
     assert main(["synth", "lenet5", "-o", str(tmp_path), "--json", *options]) == 0

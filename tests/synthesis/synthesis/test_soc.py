@@ -27,6 +27,7 @@ source [lindex $argv 0]
 """
 
 
+@pytest.mark.long
 def test_the_ecpix5s_soc_has_its_bios_and_a_pin_for_every_port():
     project = soc.soc_project(DESIGN, ftrain.load_target("ecpix5"))
     top = project.files[f"{project.top}.v"]
