@@ -17,6 +17,8 @@ MAX_INDEX_BITS, MAX_NARROW_BITS = 12, 10
 # Softmax: exp(0) in its table, and the fraction bits of its quotient.
 SOFTMAX_ONE = 32767
 SOFTMAX_FRACTION_BITS = 20
+# AdamW's averages become zero below two to this power.
+NEGLIGIBLE_EXPONENT = -70
 
 
 @dataclass(frozen=True)

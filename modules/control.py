@@ -4,7 +4,7 @@ from myhdl import always, always_comb, concat, intbv
 
 from ftrain.isa import registers
 from ftrain.isa.design import Design
-from ftrain.isa.formats import CYCLE_BITS, WAIT_BITS
+from ftrain.isa.formats import CYCLE_BITS, FENCE, WAIT_BITS
 from ftrain.modules.wires import Bundle, Logic, Parts, Wire, block, flag, unsigned
 
 # A start first resets the engines for this long, which also empties every pipeline.
@@ -111,8 +111,9 @@ def supervisor(
 ) -> Logic:
     """Runs from `start` until the last job, an error or a stall; `irq` is high from then on.
 
-    `events` has the pulses `job_done` and `progress`. Each side of the memory port says whether it
-    has `failed`, and whether it is `quiet`: after an error, the bursts under way still end.
+    `events` has the pulses `job_done` and `progress`, and the levels of the `gate`. A run also
+    waits until `updated`. Each side of the memory port says whether it has `failed`, and whether
+    it is `quiet`: after an error, the bursts under way still end.
     """
     busy, done, stalled, expired, finished = (flag() for _ in range(5))
     clearing, cycles = unsigned(CLEARING_CYCLES.bit_length()), unsigned(CYCLE_BITS)
@@ -122,17 +123,17 @@ def supervisor(
     def supervise() -> None:
         reset.next = clearing != 0
         halt.next = clearing != 0 or reads.failed or writes.failed or not busy
-        finished.next = jobs_done == values.jobs[WAIT_BITS:]
+        finished.next = jobs_done == values.jobs[WAIT_BITS:] and events.updated
         expired.next = patience == 0
         if clearing != 0:
             clearing.next = clearing - 1
         if events.job_done:
             jobs_done.next = jobs_done + 1
-        if events.progress or reset:
+        if events.progress or events.held or reset:
             patience.next = values.patience
         else:
             patience.next = patience - 1
-        if busy:
+        if busy and not events.paused:
             cycles.next = cycles + 1
         aborted = (reads.failed or writes.failed) and reads.quiet and writes.quiet
         if busy and not reset and (finished or expired or aborted):
@@ -160,3 +161,42 @@ def supervisor(
         values.cycles_high.next = cycles[CYCLE_BITS:32]
 
     return supervise, show
+
+
+@block
+def gate(
+    clk: Wire,
+    reset: Wire,
+    load: Bundle,
+    values: Bundle,
+    update: Bundle,
+    halt: Wire,
+    halts_loads: Wire,
+    events: Bundle,
+) -> Logic:
+    """Holds a job's loads back while its weights are on their way, from the host or the engine.
+
+    `events.held` is high while the host holds any job, and `events.paused` while the core waits.
+    """
+    job, released = unsigned(WAIT_BITS), unsigned(WAIT_BITS)
+    ends_job, is_withheld, is_early = flag(), flag(), flag()
+
+    @always(clk.posedge)
+    def hold_back() -> None:
+        ends_job.next = load.finished and load.target == FENCE
+        if ends_job:
+            job.next = job + 1
+        released.next = values.jobs[WAIT_BITS:] - values.held_jobs[WAIT_BITS:]
+        events.held.next = values.held_jobs[WAIT_BITS:] != 0
+        is_withheld.next = job >= released
+        is_early.next = job >= update.permitted
+        halts_loads.next = halt or is_withheld or is_early
+        events.paused.next = (is_withheld or is_early) and (events.held or not update.done)
+        if events.paused and not (events.held or halt):
+            values.update_cycles.next = values.update_cycles + 1
+        if reset:
+            job.next = 0
+            events.paused.next = False
+            values.update_cycles.next = 0
+
+    return hold_back

@@ -32,6 +32,7 @@ def kernel(
     beat: Bundle,
     compute: Bundle,
     freed: Wire,
+    paused: Wire,
     loaded: Wire,
     stepping: Wire,
     result: Bundle,
@@ -40,7 +41,7 @@ def kernel(
     """Fills the buffers from `beat`, runs each `compute` descriptor, and gives out `result`.
 
     `freed` returns a beat's room in the writer's queue. `loaded` pulses after each load, and
-    `stepping` is high while the array works.
+    `stepping` is high while the array works. No cycles are counted while `paused`.
     """
     parts = Parts(clk)
     layout = formats.formats(design).settings
@@ -57,7 +58,7 @@ def kernel(
     parts.append(sequencer(clk, reset, compute, settings, freed, backlog, step, design))
     parts.append(register(clk, step.term, stepping))
     later = parts.delayed_bundle(settings)
-    parts.append(_datapath(clk, reset, beat, step, later, loaded, backlog, result, design))
+    parts.append(_datapath(clk, reset, beat, step, later, paused, loaded, backlog, result, design))
     return list(parts)
 
 
@@ -68,6 +69,7 @@ def _datapath(
     beat: Bundle,
     step: Bundle,
     settings: Bundle,
+    paused: Wire,
     loaded: Wire,
     backlog: Bundle,
     result: Bundle,
@@ -114,6 +116,6 @@ def _datapath(
         idle += vars(gradients).values()
     for wire in idle:
         parts.constant(wire)
-    withholds = settings.withholds
-    parts.append(reporter(clk, reset, step, withholds, observed, words, gradients, result, design))
+    modes = settings.withholds, paused
+    parts.append(reporter(clk, reset, step, *modes, observed, words, gradients, result, design))
     return list(parts)

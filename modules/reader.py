@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from myhdl import always, always_comb, concat, intbv
 
 from ftrain.isa.design import Design, log2
-from ftrain.isa.formats import QUEUES, TARGET_BITS, formats
+from ftrain.isa.formats import QUEUES, TARGET_BITS, BitFields
+from ftrain.modules.descriptors import fetch_ports
 from ftrain.modules.memories import queue_ports, short_queue
-from ftrain.modules.wires import Bundle, Logic, Wire, block, flag, unsigned
+from ftrain.modules.wires import Bundle, Logic, Parts, Wire, block, flag, unsigned
 
 READS_IN_FLIGHT = 16
 
@@ -28,22 +29,31 @@ def reader(
     clk: Wire,
     reset: Wire,
     state: Bundle,
-    fetches: Sequence[Bundle],
+    fetches: Sequence[tuple[Bundle, BitFields]],
     load: Bundle,
     load_target: Wire,
     axi: Bundle,
     beat: Bundle,
     design: Design,
+    in_flight: int = READS_IN_FLIGHT,
 ) -> Logic:
-    """Fetches go first. Every request has its room already, so replies are never held up."""
-    loads, computes, stores = fetches
-    load_length, compute_length, store_length = (f.beats - 1 for f in formats(design)[:3])
+    """Fetches, of up to three kinds of record, go first.
+
+    Every request has its room already, so replies are never held up.
+    """
+    parts, ports = Parts(clk), [port for port, _ in fetches]
+    while len(ports) < 3:
+        ports.append(fetch_ports(design))
+        parts.constant(ports[-1].wanted)
+        parts.constant(ports[-1].address)
+    loads, computes, stores = ports
+    load_length, compute_length, store_length, *_ = (*(f.beats - 1 for _, f in fetches), 0, 0)
     place_bits, byte_bits = design.place_bits, log2(design.beat_bytes)
     target_end = place_bits + TARGET_BITS
     asked = queue_ports(target_end + 1)
     offset = unsigned(log2(design.burst))
     free, halt, failed = flag(), state.halt, state.failed
-    pending = short_queue(clk, reset, asked, READS_IN_FLIGHT, late_pushes=0)
+    pending = short_queue(clk, reset, asked, in_flight, late_pushes=0)
 
     @always_comb
     def find_free() -> None:
@@ -115,4 +125,4 @@ def reader(
             offset.next = 0
             failed.next = False
 
-    return pending, find_free, arbitrate, request, receive
+    return list(parts), pending, find_free, arbitrate, request, receive

@@ -13,6 +13,7 @@ def reporter(
     reset: Wire,
     step: Bundle,
     withholds: Wire,
+    paused: Wire,
     observed: Bundle,
     words: Bundle,
     gradients: Bundle,
@@ -39,7 +40,8 @@ def reporter(
         turn.next = concat(turn[REPORT_BEATS - 1 :], step.report)
         magnitude.next = magnitude | observed.magnitude
         saturations.next = saturations + observed.saturations
-        cycles.next = cycles + 1
+        if not paused:
+            cycles.next = cycles + 1
         if resumes:
             magnitude.next = resumed[sum_bits:]
             saturations.next = resumed[tally_bits:sum_bits]

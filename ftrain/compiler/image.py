@@ -62,7 +62,7 @@ class Image:
         self._settings = self._take(len(job.stages) + len(job.load_settings) for job in self.jobs)
         self._reports = self._take(len(job.stages) * formats.REPORT_BEATS for job in self.jobs)
         self._schedules: dict[int, list[Schedule]] = {}
-        _check_size(memory.beats * design.beat_bytes)
+        check_size(memory.beats * design.beat_bytes)
 
     def _take(self, sizes: Iterable[int]) -> list[int]:
         edges = [0, *itertools.accumulate(sizes)]
@@ -94,7 +94,7 @@ class Image:
             for s in self.schedules(self.program.capacity)
         )
         size = (beats + 3 * self.design.burst) * self.design.beat_bytes
-        _check_size(size)
+        check_size(size)
         return size
 
     def streams(self, samples: int, base: int) -> list[Stream]:
@@ -171,7 +171,7 @@ def _packed(layout: formats.BitFields, records: Sequence[Mapping[str, int]]) -> 
     return np.frombuffer(layout.pack(fields, len(records)), np.uint8).reshape(-1, layout.bits // 8)
 
 
-def _check_size(size: int) -> None:
+def check_size(size: int) -> None:
     if size >> ADDRESS_BITS:
         raise FtrainError(
             f"a step needs {size / 2**30:.1f} GiB of device memory, and the core addresses "

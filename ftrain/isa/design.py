@@ -34,6 +34,8 @@ class Unit(IntFlag):
     POOL = 16
     SOFTMAX = 32
     FUSION = 64  # several specs in a job, with their results on chip; loads that concatenate
+    GATHER = 128  # the update engine, with which it copies words into another order
+    UPDATE = 256  # its float32 arithmetic
     PAIRS = 512  # Winograd's inner product: two terms for each multiplication
 
 
@@ -95,6 +97,8 @@ class Design:
             self._require("burst", 1024 // self.bus_bits, 256, " to fetch a descriptor at once")
         if not self.has(Unit.SUMS) and self.units & (Unit.POOL | Unit.SOFTMAX):
             raise FtrainError(f"the units {self.units!r} need {Unit.SUMS!r} as well")
+        if self.has(Unit.UPDATE) and not self.has(Unit.GATHER):
+            raise FtrainError(f"the unit {Unit.UPDATE!r} needs {Unit.GATHER!r} as well")
 
     def _require(self, name: str, least: int, most: int, reason: str = "") -> None:
         if not least <= (value := getattr(self, name)) <= most:
@@ -123,7 +127,7 @@ class Design:
 
     @property
     def multipliers(self) -> int:
-        """All in the design: there is none outside the array."""
+        """All that make the layers' products: there is none outside the array."""
         return self.lanes * self.columns
 
     @property

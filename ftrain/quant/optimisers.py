@@ -12,9 +12,10 @@ import numpy as np
 
 from ftrain.ir import ops
 from ftrain.ir.graph import Graph
+from ftrain.numbers import NEGLIGIBLE_EXPONENT
 from ftrain.options import Recipe
 from ftrain.quant.master_weights import MasterWeights
-from ftrain.quant.updates import Parameter, Update, in_numpy, sum_of_squares
+from ftrain.quant.updates import Coefficients, Parameter, Update, in_numpy, sum_of_squares
 
 f32 = np.float32
 Values = np.ndarray
@@ -72,8 +73,7 @@ class Optimiser(ABC):
         weights, parameters = self.weights, []
         kept = min(self._clip / (norm(gradients) + _CLIP_EPSILON), 1) if self._clip else 1
         for name, (sums, factor) in gradients.items():
-            own_rate = rate * self._rate_shares.get(name, 1)
-            numbers = self._rate_and_decay(own_rate, self._decays.get(name, 0), step)
+            numbers = self._numbers(name, rate, step)
             parameters.append(
                 Parameter(
                     weights.values[name],
@@ -85,6 +85,19 @@ class Optimiser(ABC):
             )
         for name, peak in zip(gradients, apply(rule, parameters), strict=True):
             weights.changed(name, peak)
+
+    def coefficients(self, name: str, factor: float, rate: float, step: int) -> Coefficients:
+        """With these, the update engine does to that parameter what `update` would, unclipped."""
+        numbers = self._numbers(name, rate, step)
+        common = Coefficients(factor, *numbers, self.momentum, penalises=bool(self._decays))
+        return self._coefficients(common, step)
+
+    def _coefficients(self, common: Coefficients, step: int) -> Coefficients:
+        return common
+
+    def _numbers(self, name: str, rate: float, step: int) -> tuple[float, float]:
+        own_rate = rate * self._rate_shares.get(name, 1)
+        return self._rate_and_decay(own_rate, self._decays.get(name, 0), step)
 
     def _rate_and_decay(self, rate: float, decay: float, step: int) -> tuple[float, float]:
         """What `_descend` and `_decay` multiply by."""
@@ -124,6 +137,19 @@ class Adam(Optimiser):
     def _rate_and_decay(self, rate: float, decay: float, step: int) -> tuple[float, float]:
         return rate / (1 - self.momentum**step), decay
 
+    def _coefficients(self, common: Coefficients, step: int) -> Coefficients:
+        return common._replace(
+            gain=1 - self.momentum,
+            second_momentum=self.SECOND_BETA,
+            second_gain=1 - self.SECOND_BETA,
+            correction=self._correction(step),
+            epsilon=self.EPSILON,
+            adapts=True,
+        )
+
+    def _correction(self, step: int) -> float:
+        return math.sqrt(1 - self.SECOND_BETA**step)
+
     def _descend(
         self, change: Values, spare: Values, state: list[Values], rate: Values, step: int
     ) -> None:
@@ -135,7 +161,7 @@ class Adam(Optimiser):
         change *= f32(1 - self.SECOND_BETA)
         square += change
         np.sqrt(square, out=spare)
-        spare /= f32(math.sqrt(1 - self.SECOND_BETA**step))
+        spare /= f32(self._correction(step))
         spare += f32(self.EPSILON)
         np.divide(mean, spare, out=change)
         change *= rate
@@ -144,7 +170,7 @@ class Adam(Optimiser):
 class AdamW(Adam):
     """Adam whose decay shrinks the weights directly, and not through the gradient."""
 
-    _NEGLIGIBLE = f32(2.0**-70)
+    _NEGLIGIBLE = f32(2.0**NEGLIGIBLE_EXPONENT)
 
     def _rate_and_decay(self, rate: float, decay: float, step: int) -> tuple[float, float]:
         return super()._rate_and_decay(rate, 1 - rate * decay, step)
@@ -158,8 +184,12 @@ class AdamW(Adam):
         super()._descend(change, spare, state, rate, step)
         # A dead unit's averages would sink to denormal numbers, on which many CPUs are slow.
         for average in state:
-            average += self._NEGLIGIBLE
-            average -= self._NEGLIGIBLE
+            np.absolute(average, out=spare)
+            average *= np.greater_equal(spare, self._NEGLIGIBLE, out=spare)
+
+    def _coefficients(self, common: Coefficients, step: int) -> Coefficients:
+        adam = super()._coefficients(common, step)
+        return adam._replace(penalises=False, shrinks=adam.penalises, flushes=True)
 
 
 OPTIMISERS: dict[str, type[Optimiser]] = {"sgd": Sgd, "adam": Adam, "adamw": AdamW}

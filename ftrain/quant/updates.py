@@ -1,11 +1,12 @@
 """Applying an optimiser's rule to every weight."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from ftrain.ir.specs import Array, Tensor
 from ftrain.numbers import peak
 
 # Passes over a piece of this many values stay in the CPU's cache.
@@ -25,6 +26,42 @@ class Parameter(NamedTuple):
     words: np.ndarray  # get the low 16 bits of what the rule leaves in `spare`
     state: Sequence[np.ndarray]
     numbers: Sequence[float]  # those that `NUMBERS` names; the rule gets them in float32
+
+
+class Learning(NamedTuple):
+    """What training will do with a program, so that a backend can spare its link."""
+
+    samples: Tensor | None = None  # the input, which may be written ahead
+    changing: Sequence[Array] = ()  # the weights that each step changes
+    resident: Mapping[Array, Array] = {}  # those that the device may update, with their sums
+    slots: int = 1  # the values of state that the optimiser has for a weight
+
+
+class Coefficients(NamedTuple):
+    """One step of any optimiser, as the update engine takes it. Each operation is in float32.
+
+        gradient = sums * factor, plus weight * decay if it `penalises`
+        mean = mean * momentum + gradient * gain
+        square = square * second_momentum + gradient * gradient * second_gain
+        direction = mean, over sqrt(square) / correction + epsilon if it `adapts`
+        weight = weight, times decay if it `shrinks`, less direction * rate
+
+    If it `flushes`, a negligible mean or square then becomes zero. The defaults move no weight.
+    """
+
+    factor: float = 0
+    rate: float = 0
+    decay: float = 0
+    momentum: float = 1
+    gain: float = 1
+    second_momentum: float = 1
+    second_gain: float = 1
+    correction: float = 1
+    epsilon: float = 1
+    penalises: bool = False
+    shrinks: bool = False
+    adapts: bool = False
+    flushes: bool = False
 
 
 # It takes `weight`, `change` (the sums in float32), `spare`, the `NUMBERS` and the state,

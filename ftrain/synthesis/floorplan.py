@@ -105,7 +105,7 @@ def _spans(
             # The first piece of a bank holds the words of the first lanes.
             spans[strip(int(found[1]), 22 if found[3] == "0" else 46)].append(name)
     for name in rams:
-        if found := _BUFFER.search(name):
+        if (found := _BUFFER.search(name)) and "update_engine" not in name:
             spans[_BUFFERS[found[1]]].append(name)
     return spans
 

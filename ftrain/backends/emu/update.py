@@ -20,6 +20,8 @@ _OPERATIONS: dict[np.ufunc, str] = {
     np.multiply: "{} * {}",
     np.divide: "{} / {}",
     np.sqrt: "sqrt({})",
+    np.absolute: "fabs({})",
+    np.greater_equal: "step({1}, {0})",
 }
 
 
