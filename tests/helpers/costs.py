@@ -9,7 +9,7 @@ from ftrain.backends.base import Backend, Outcome
 from ftrain.backends.core.backend import CoreBackend
 from ftrain.backends.rtl.simulator import Simulator
 from ftrain.compiler.image import Image
-from ftrain.controllers.module import ModuleController
+from ftrain.controllers.module import ModuleController, segment_spans
 from ftrain.cost.cycles import price
 from ftrain.hdl.emit import TOP, emit
 from ftrain.ir.specs import Arguments, Program, Tensor
@@ -42,7 +42,11 @@ def cycle_errors(program: Program, design: Design) -> tuple[int, float, dict[str
     image = Image(program, design)
     schedules = image.schedules(program.capacity)
     work = [(schedule, job.settings) for schedule, job in zip(schedules, image.jobs, strict=True)]
-    modelled = [cost.cycles for cost in price(work, design, design.beat_cycles)]
+    # Each segment is a start of its own, which begins by fetching descriptors.
+    starts = (
+        work[s.start : s.stop] for s in segment_spans([j.module for j in image.jobs], program)
+    )
+    modelled = [cost.cycles for own in starts for cost in price(own, design, design.beat_cycles)]
     pairs = zip(simulated.items(), modelled, strict=True)
     total = sum(simulated.values())
     return total, sum(modelled) / total - 1, {name: own / real - 1 for (name, real), own in pairs}
