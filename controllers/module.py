@@ -9,6 +9,7 @@ import numpy as np
 from ftrain.backends.base import Backend, Group, Outcome
 from ftrain.ir.fusion import Module
 from ftrain.ir.specs import Arguments, Program, Spec
+from ftrain.quant.updates import Learning
 
 # The host's work at the barrier of this name. It gives the arguments for the specs after it.
 Host = Callable[[str], Mapping[str, Arguments]]
@@ -30,7 +31,9 @@ class ModuleController:
         backend = self.backend
         return backend.reconfigurations if isinstance(backend, Group) else self._reconfigurations
 
-    def load(self, program: Program) -> None:
+    def load(self, program: Program, learning: Learning | None = None) -> None:
+        if learning:
+            self.backend.expect(learning)
         self.modules = self.backend.allocate(program)
         spans = segment_spans(self.modules, program)
         self.segments = [self.modules[span.start : span.stop] for span in spans]

@@ -12,6 +12,7 @@ import numpy as np
 from ftrain.backends.base import Group, Outcome
 from ftrain.controllers.data import Minibatch
 from ftrain.controllers.module import ModuleController
+from ftrain.controllers.update import ResidentWeights
 from ftrain.errors import DivergedError, FtrainError
 from ftrain.ir.fusion import Module
 from ftrain.ir.losses import Loss
@@ -20,8 +21,8 @@ from ftrain.ir.specs import Arguments, Array, Conv, Spec
 from ftrain.numbers import peak
 from ftrain.quant.exponents import FloatScaler, History, Scaler, Scaling
 from ftrain.quant.master_weights import MasterWeights
-from ftrain.quant.optimisers import Gradient
-from ftrain.quant.parameters import DeviceParameters, Offsets
+from ftrain.quant.optimisers import Gradient, Optimiser
+from ftrain.quant.parameters import DeviceParameters, Offsets, learning
 
 
 class Pass(NamedTuple):
@@ -50,11 +51,15 @@ class Counters:
     """Cycles are those of accepted steps, by module."""
 
     replays: int = 0
+    restarts: int = 0  # because the device's update moved a weight's exponent
     cycles: Counter[str] = field(default_factory=Counter)
 
 
 class RuntimeController:
-    """Runs one program. Making it loads that program, in place of the device's last."""
+    """Runs one program. Making it loads that program, in place of the device's last.
+
+    If an `optimiser` is given, the device takes over those weights that it can update by it.
+    """
 
     def __init__(
         self,
@@ -63,12 +68,18 @@ class RuntimeController:
         weights: MasterWeights,
         counters: Counters | None = None,
         offsets: Offsets | None = None,
+        optimiser: Optimiser | None = None,
     ) -> None:
         self._modules = modules
         self._backend = modules.backend
         self.lowered = lowered
         self.parameters = DeviceParameters(lowered, weights, offsets or {})
-        modules.load(lowered.program)
+        slots = len(optimiser.slots) if optimiser else None
+        use = learning(lowered, offsets or {}, slots) if lowered.program.training else None
+        modules.load(lowered.program, use)
+        self.resident: ResidentWeights | None = None
+        if optimiser and (residents := self._backend.residents):
+            self.resident = ResidentWeights(residents, optimiser, self.parameters, lowered)
         for spec in lowered.program.specs:
             if isinstance(spec, Conv) and (window := self._backend.window(spec.weight)) is not None:
                 self.parameters.holder(spec.weight).keep_words_in(spec.weight.name, window)
@@ -231,6 +242,7 @@ class RuntimeController:
     ) -> dict[str, int]:
         """Settle one module after another, so that depth costs no replays of the whole."""
         scaler, self._held = self._scaler, None
+        self._peaks_moved()
         self.parameters.refresh()
         for module in part.modules:
             while True:
@@ -269,9 +281,17 @@ class RuntimeController:
 
         outcome = Outcome()
         outcome.extend(earlier or Outcome())
-        outcome.extend(self._modules.run(scaling.arguments, samples, at_barrier, segments))
+        outcome.extend(self._modules.run(scaling.arguments, samples, at_barrier, segments[:1]))
+        # The device's update ran beside that segment, at the exponents of the weights before it.
+        if self._peaks_moved() and self._scaler.scale(given, ranges).exponents != scaling.exponents:
+            self.counters.restarts += 1
+            return self._attempt(batch, given, ranges, segments, dy, earlier)
+        outcome.extend(self._modules.run(scaling.arguments, samples, at_barrier, segments[1:]))
         observed = self._scaler.observed_ranges(scaling, outcome.reports, self._backend.read)
         return Pass(scaling, outcome, samples, observed, batch, given)
+
+    def _peaks_moved(self) -> bool:
+        return bool(self.resident and self.resident.take_peaks())
 
     def _read_sums(self, sums: Array) -> np.ndarray:
         return self._backend.read(sums).astype(np.float64).ravel()

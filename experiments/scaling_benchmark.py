@@ -16,11 +16,10 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 import ftrain
 from ftrain.backends.core.backend import CoreBackend
 from ftrain.backends.rtl.simulator import Simulator
+from ftrain.isa.design import BASIC_UNITS
 from ftrain.parallel.data import DataParallel
 from tests.helpers.costs import run_once
 
@@ -73,33 +72,12 @@ def ranks(arguments: argparse.Namespace) -> None:
     _same(hashes)
 
 
-class _Metered(Simulator):
-    """Counts what the driver really sends over the link."""
-
-    bytes = exchanges = 0
-
-    def read_memory(self, address: int, size: int) -> np.ndarray:
-        self._count(size)
-        return super().read_memory(address, size)
-
-    def write_memory(self, address: int, data: np.ndarray) -> None:
-        self._count(len(data))
-        super().write_memory(address, data)
-
-    def write_register(self, offset: int, value: int) -> None:
-        self._count(4)
-        super().write_register(offset, value)
-
-    def _count(self, size: int) -> None:
-        self.bytes += size
-        self.exchanges += 1
-
-
 def devices(arguments: argparse.Namespace) -> None:
     """A step's cycles on the slowest device, plus every device's transfers on F-CNN's link."""
     link = {"link_bytes_per_second": _F_CNN_LINK, "link_latency_seconds": _F_CNN_LATENCY}
     target = dataclasses.replace(ftrain.load_target(), **link)
     options = {"batch_size": arguments.batch_size or 512, "target": target, "parallel": "data"}
+    options["parameters"] = {"units": int(BASIC_UNITS)}  # one device too gets no update engine
     first = None
     for count in (1, arguments.count or 4):
         plan = ftrain.plan(arguments.model, arguments.data, devices=count, **options)
@@ -108,7 +86,7 @@ def devices(arguments: argparse.Namespace) -> None:
         first = first or seconds
         print(
             f"{count} devices: {cycles:,} cycles (simulated), {size:,} bytes in {exchanges} "
-            f"transfers, {1000 * seconds:.2f} ms, {first / seconds:.2f}x; plan is off by "
+            f"round trips, {1000 * seconds:.2f} ms, {first / seconds:.2f}x; plan is off by "
             f"{plan.step.seconds / seconds - 1:+.2%}",
             flush=True,
         )
@@ -116,10 +94,9 @@ def devices(arguments: argparse.Namespace) -> None:
 
 def _simulated_step(plan: Any, count: int) -> tuple[int, int, int]:
     """Descriptors and tables cross the link only once in a run, but count here."""
-    meters, program = [_Metered() for _ in range(count)], plan.program
-    group = DataParallel([CoreBackend(meter, lambda _: plan.design) for meter in meters])
-    cycles = sum(run_once(group, program).cycles.values())
-    return cycles, sum(m.bytes for m in meters), sum(m.exchanges for m in meters)
+    group = DataParallel([CoreBackend(Simulator(), lambda _: plan.design) for _ in range(count)])
+    cycles, facts = sum(run_once(group, plan.program).cycles.values()), group.describe()
+    return cycles, facts["link_bytes"], facts["round_trips"]
 
 
 def bits(arguments: argparse.Namespace) -> None:

@@ -19,11 +19,11 @@ _FLAGS = (
     "clip|clock-mhz|data|device|devices|epochs|freeze|gamma|hdl|head-lr|ignore-class|image-size|"
     "interval|label|label-smoothing|lanes|log|loss|lr|mean|momentum|multipliers|optimizer|out|"
     "parallel|parameters|patience|prune|resume|schedule|seed|std|step-size|steps|strategy|target|top|"
-    "validation|warmup|waveform|weight-decay|weight-decay-on"
+    "update|validation|warmup|waveform|weight-decay|weight-decay-on"
 )
 _WORDS = (
-    "adam|adamw|all|balanced|board|constant|cosine|data|emu|float|frozen|one-cycle|per-module|"
-    "pipeline|ref|resident|rtl|sgd|sigmoid|softmax|squared|step|train|verilog|vhdl|weights"
+    "adam|adamw|all|balanced|board|constant|cosine|data|device|emu|float|frozen|host|one-cycle|"
+    "per-module|pipeline|ref|resident|rtl|sgd|sigmoid|softmax|squared|step|train|verilog|vhdl|weights"
 )
 _END = r"(?![\w/\\-]|\.\w)"  # of a word that is no part of a file's name
 _MENTION = re.compile(

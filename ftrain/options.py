@@ -293,6 +293,9 @@ class Hardware(_Checked):
     strategy: str | None = _option(
         None, "one design for all modules, or one each", choices=("resident", "per-module")
     )
+    update: str | None = _option(
+        None, "where the weights are updated (default: the quicker)", choices=("host", "device")
+    )
     devices: int = _count(1, "devices to train on")
     parallel: str | None = _option(None, "how devices share the work", choices=("pipeline", "data"))
     waveform: str | None = _option(

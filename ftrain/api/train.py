@@ -10,6 +10,7 @@ from typing import Any
 from ftrain import options
 from ftrain.api.signatures import takes_options
 from ftrain.controllers.module import ModuleController
+from ftrain.cost.update import pays
 from ftrain.errors import FtrainError
 from ftrain.options import Hardware, Recipe, flag
 from ftrain.parallel.data import shard
@@ -114,7 +115,9 @@ def _check_request(model: Any, out: Any, resume: Any, steps: int | None) -> None
 def planned(run: Run, hardware: Hardware, ranks: int = 1) -> Hardware:
     """The hardware with what the options leave open chosen, where that makes a difference."""
     if hardware.target:
-        load_target(hardware.target)  # a wrong name should not wait for the end of the run
+        target = load_target(hardware.target)  # a wrong name should not wait for the run's end
+        if hardware.backend == "board" and not (hardware.update or pays(target)):
+            hardware = dataclasses.replace(hardware, update="host")
     if run.recipe.bits == "float" or (hardware.devices == 1 and hardware.backend != "rtl"):
         return hardware
     from ftrain.planning.plans import training_program

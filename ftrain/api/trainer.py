@@ -129,6 +129,8 @@ class Trainer:
         """The run so far: its `weights` and `history`, and a model for every other function."""
         if self._resources:
             self._reporter.update_run(None)
+        elif self._stepper.lacks_weights:
+            raise FtrainError("the weights were lost with the device; go on from the last save")
         return self._stepper.run
 
     @property

@@ -1,7 +1,7 @@
 """What a backend is: a device that executes specs. It knows no layer, optimiser or data set."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,7 +9,10 @@ import numpy as np
 
 from ftrain.ir.fusion import Module
 from ftrain.ir.specs import Arguments, Array, Handle, Program, Report
-from ftrain.quant.updates import Update, in_numpy
+from ftrain.quant.updates import Coefficients, Learning, Update, in_numpy
+
+# The facts in `Backend.describe` that a core's driver counts, from when it is opened.
+DRIVER_COUNTS = ("link_bytes", "round_trips", "update_cycles")
 
 
 @dataclass
@@ -27,8 +30,39 @@ class Outcome:
         self.overlap += later.overlap
 
 
+class Residents(ABC):
+    """Master weights that a device holds and updates, with the optimiser's state for them."""
+
+    names: Collection[str]
+
+    @abstractmethod
+    def put(self, name: str, values: Sequence[np.ndarray]) -> None:
+        """Hand over a weight's values, then those of each slot of its state."""
+
+    @abstractmethod
+    def round(self, name: str, exponent: int) -> None:
+        """From now on, modules read its words at this exponent."""
+
+    @abstractmethod
+    def update(self, coefficients: Mapping[str, Coefficients]) -> None:
+        """Update all of them from the last run's sums, before any module reads them again."""
+
+    @abstractmethod
+    def peaks(self) -> dict[str, float]:
+        """Their largest magnitudes, if an update has changed them since the last call."""
+
+    @abstractmethod
+    def fetch(self, with_state: bool) -> dict[str, list[np.ndarray]]:
+        """Flat copies of what `put` takes, after every update so far."""
+
+
 class Backend(ABC):
     """A step is: `write` what changed, `run` every module in order, `wait`, `read` the results."""
+
+    residents: Residents | None = None  # of the loaded program
+
+    def expect(self, learning: Learning) -> None:  # noqa: B027
+        """Hear what will be done with the program that is allocated next."""
 
     @abstractmethod
     def allocate(self, program: Program) -> list[Module]:
@@ -40,6 +74,9 @@ class Backend(ABC):
     @abstractmethod
     def write(self, handle: Handle, values: np.ndarray) -> None:
         """Copy in an array, or a tensor with the samples along its first axis."""
+
+    def write_ahead(self, handle: Handle, values: np.ndarray) -> None:  # noqa: B027
+        """Hear that a `write` after the next `wait` will bring this very array, unchanged."""
 
     @abstractmethod
     def run(self, module: Module, arguments: Mapping[str, Arguments], samples: int) -> None:

@@ -11,4 +11,4 @@ def add_design(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--module", metavar="NAME", help="only what this one module needs")
     parser.add_argument("--forward-only", action="store_true", help="only what inference needs")
     add_options(parser, "model", "batch_size loss freeze classes label")
-    add_options(parser, "hardware", "bits target multipliers lanes parameters strategy")
+    add_options(parser, "hardware", "bits target multipliers lanes parameters strategy update")

@@ -24,8 +24,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         parser, "FILE", "draw the roofline, the timeline and any scaling here (.png, .pdf, .svg)"
     )
     parser.add_argument("--forward-only", action="store_true", help="plan inference, not training")
-    add_options(parser, "model", "batch_size label classes loss freeze")
-    hardware = "bits target multipliers lanes parameters strategy devices parallel"
+    add_options(parser, "model", "batch_size label classes loss freeze optimizer clip")
+    hardware = "bits target multipliers lanes parameters strategy update devices parallel"
     add_options(parser, "hardware", hardware)
 
 
@@ -81,6 +81,7 @@ def _totals(found: "Plan") -> list[str]:
     facts, room = found.facts, found.target.room
     used = (f"{n:,} of {room[name]:,} {RESOURCES[name]}" for name, n in facts["resources"].items())
     busy = (f"{kind} {1000 * n:,.2f}" for kind, n in facts["busy_seconds"].items())
+    update = f"; the weights are updated on the {facts['update']}" if facts["update"] else ""
     lines = [
         f"Resources   {', '.join(used)}",
         f"DRAM        {facts['dram_bytes'] / 2**20:,.1f} MiB; at the peak, "
@@ -90,6 +91,8 @@ def _totals(found: "Plan") -> list[str]:
         f"work per multiplier {facts['work_per_multiplier']:.2f}",
         f"End to end  {facts['images_per_second']:,.1f} images/s; "
         f"{1000 * facts['seconds_per_step']:,.2f} ms a step ({', '.join(busy)})",
+        f"Link        {facts['link_bytes_per_step']:,} bytes and {facts['round_trips_per_step']:,} "
+        f"round trips a step{update}",
     ]
     if joules := facts["joules_per_image"]:
         source = found.target.source("Power") or "It names no source."

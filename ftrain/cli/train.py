@@ -28,8 +28,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_options(parser, "loss", "loss label_smoothing class_weights ignore_class")
     add_options(parser, "data", "label mean std image_size validation augment")
     add_options(parser, "fine-tuning", "freeze classes head_lr batch_norm batch_norm_steps")
-    hardware = "backend bits device target multipliers lanes parameters strategy devices parallel"
-    add_options(parser, "hardware", f"{hardware} waveform board")
+    hardware = "backend bits device target multipliers lanes parameters strategy update devices"
+    add_options(parser, "hardware", f"{hardware} parallel waveform board")
 
 
 def run(arguments: argparse.Namespace) -> Result | None:

@@ -10,6 +10,7 @@ from ftrain.compiler.image import Image
 from ftrain.compiler.requirements import widened
 from ftrain.cost.analytic import AnalyticModel, Cost, total
 from ftrain.cost.resources import estimate_resources
+from ftrain.cost.update import ENGINE, engine_units
 from ftrain.errors import FtrainError
 from ftrain.ir.specs import Program
 from ftrain.isa.design import BANKS, MEMORY_WORD_BITS, Design, Unit, log2
@@ -110,6 +111,7 @@ class Search:
         words = integer_words(program.words)
         self.program, self.hardware = program, hardware
         self.target = load_target(hardware.target)
+        self._needs_engine = program.training and hardware.update == "device"
         self._models: dict[Unit, AnalyticModel] = {}
         self._module_units = cache(self._find_module_units)
         bits = words.bits
@@ -125,11 +127,24 @@ class Search:
 
     def best(self) -> Candidate:
         """The planner's choice, with `--parameters` changed in it."""
-        chosen = self._with_extras(self._quickest())
+        if self._needs_engine:
+            chosen = self._with_extras(self._quickest(ENGINE))
+        else:
+            chosen = self._with_engine(self._with_extras(self._quickest()))
         if not self.hardware.parameters:
             return chosen
         ways = list(self._strategies(chosen.design.changed(dict(self.hardware.parameters))))
         return next((way for way in ways if way.fits), ways[0])
+
+    def _with_engine(self, chosen: Candidate) -> Candidate:
+        """With as much of the update engine as pays and fits."""
+        if chosen.strategy == PER_MODULE:
+            return chosen
+        for units in engine_units(self.program, self.hardware, self.target, chosen.seconds):
+            design = dataclasses.replace(chosen.design, units=chosen.design.units | units)
+            if (larger := self._candidate(design, RESIDENT)).fits or self._is_simulated(chosen):
+                return larger
+        return chosen
 
     def _quickest(self, extra: Unit = _NONE) -> Candidate:
         """Of those as good as the quickest, the one with the usual shape and buffers."""
@@ -151,7 +166,7 @@ class Search:
 
     def _with_extras(self, chosen: Candidate) -> Candidate:
         """With each unit that only saves time, if it fits and saves enough."""
-        is_simulated = not (chosen.fits or self.hardware.target)
+        is_simulated = self._is_simulated(chosen)
         for unit, gain in _EXTRAS.items() if chosen.strategy == RESIDENT else ():
             design = dataclasses.replace(chosen.design, units=chosen.design.units | unit)
             larger = self._candidate(design, chosen.strategy)
@@ -162,6 +177,10 @@ class Search:
             if (larger.fits or is_simulated) and larger.seconds < chosen.seconds:
                 chosen = larger
         return chosen
+
+    def _is_simulated(self, chosen: Candidate) -> bool:
+        """Whether no target was named, and the default one is too small anyway."""
+        return not (chosen.fits or self.hardware.target)
 
     def candidates(self, most: int | None = None, extra: Unit = _NONE) -> Iterator[Candidate]:
         """Those of more than `most` multipliers are left out, unless no other is left.
@@ -250,7 +269,8 @@ class Search:
         if self.hardware.strategy != PER_MODULE:
             yield (resident := self._candidate(design, RESIDENT))
             # Reconfiguring only slows a step, so it is the last way to fit a target that was named.
-            if resident.fits or self.hardware.strategy or not self.hardware.target:
+            is_bound = self.hardware.strategy or self._needs_engine
+            if resident.fits or is_bound or not self.hardware.target:
                 return
         yield self._candidate(design, PER_MODULE)
 

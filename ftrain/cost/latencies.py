@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from ftrain.isa.design import MEMORY_LATENCY, Design, Unit
 from ftrain.isa.formats import DIVIDE, SOFTMAX_CYCLES, formats
+from ftrain.modules import arbiter
 from ftrain.modules.array import across_delay, close_delay
 from ftrain.modules.control import CLEARING_CYCLES
 from ftrain.modules.core import READ_DELAY
@@ -54,19 +55,19 @@ class Latencies(NamedTuple):
 def latencies(design: Design, beat: float) -> Latencies:
     """`beat` is how long memory takes for one."""
     fetches = tuple(layout.beats for layout in formats(design)[:3])
-    correcting = design.has(Unit.PAIRS)
+    correcting, shares_port = design.has(Unit.PAIRS), design.has(Unit.GATHER)
     drained = _STEP + close_delay(design) + correcting + _DRAIN + ROUNDING_LATENCY
     return Latencies(
         beat=beat,
         fetches=fetches,
         hand_overs=tuple(beats + _HAND_OVER for beats in fetches),
-        first_beat=_REQUEST + MEMORY_LATENCY,
+        first_beat=_REQUEST + MEMORY_LATENCY + arbiter.READ_CYCLES * shares_port,
         reads_in_flight=READS_IN_FLIGHT,
         writes_waiting=_SHORT_QUEUE,
         beats_waiting=_SHORT_QUEUE - RAM_LATENCY,
         loaded=_RECEIVE + input_latency(design) + _WAKE + 1 - beat,
         computed=READ_DELAY + _WAKE,
-        stored=MEMORY_LATENCY + _WAKE + 1 - beat,
+        stored=MEMORY_LATENCY + arbiter.WRITE_CYCLES * shares_port + _WAKE + 1 - beat,
         sums=drained + _WRITE,
         gradients=_STEP + across_delay(design) + correcting + _ACCUMULATE + _WRITE,
         softmax=(design.beat_words - 1) * SOFTMAX_CYCLES[DIVIDE] + SOFTMAX_LATENCY + 1,

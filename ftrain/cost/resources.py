@@ -8,10 +8,17 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from ftrain.cost.rams import Ram, map_ram
+from ftrain.isa.commands import HALF_BEATS
 from ftrain.isa.design import ALPHA_BEATS, BANKS, BIASES, Design, Unit
 from ftrain.isa.formats import formats
 
 _DESCRIPTOR_ROWS = 512
+ENGINE_DSPS, _ENGINE_DELAY_LINES = 16, 7
+# On the ECP5, what each of the update engine's units takes: in all, and for each bit of the bus.
+_ENGINE = {
+    Unit.GATHER: {"lut": (1700, 9), "ff": (1500, 9)},
+    Unit.UPDATE: {"lut": (10400, 6), "ff": (16200, 4)},
+}
 
 
 class Logic(NamedTuple):
@@ -70,13 +77,18 @@ def estimate_resources(design: Design, family: str) -> dict[str, int]:
         name: round(sum(amount * price for amount, price in zip(amounts, prices, strict=True)))
         for name, prices in PRICES[family].items()
     }
+    for name, prices in PRICES[family].items():
+        scale = prices.cells / PRICES["ecp5"][name].cells
+        used[name] += round(_engine_logic(design, name) * scale)
     mapped = [(count, map_ram(ram, family)) for count, ram in rams(design)]
     used["lut"] += sum(count * luts for count, (_, luts) in mapped)
-    return {
-        **used,
-        "bram": sum(n * blocks for n, (blocks, _) in mapped),
-        "dsp": design.multipliers + design.spare_multipliers,
-    }
+    dsp = design.multipliers + design.spare_multipliers + ENGINE_DSPS * design.has(Unit.UPDATE)
+    return {**used, "bram": sum(n * blocks for n, (blocks, _) in mapped), "dsp": dsp}
+
+
+def _engine_logic(design: Design, resource: str) -> int:
+    own = (prices[resource] for unit, prices in _ENGINE.items() if design.has(unit))
+    return sum(fixed + each * design.bus_bits for fixed, each in own)
 
 
 def rams(design: Design) -> Iterator[tuple[int, Ram]]:
@@ -105,3 +117,9 @@ def rams(design: Design) -> Iterator[tuple[int, Ram]]:
         yield 1, Ram(design.gradient_rows, design.gradient_bits)
     if design.has(Unit.SOFTMAX):
         yield 1, Ram(design.table_beats, bus_bits)
+    if design.has(Unit.GATHER):
+        yield 1, Ram(_DESCRIPTOR_ROWS, bus_bits, frozenset(range(64)))
+        yield 2, Ram(2 * HALF_BEATS, bus_bits)
+        yield 1 + design.has(Unit.UPDATE), Ram(design.output_beats, bus_bits)
+    if design.has(Unit.UPDATE):
+        yield _ENGINE_DELAY_LINES, Ram(256, 32)

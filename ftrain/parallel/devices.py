@@ -5,7 +5,7 @@ from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from contextlib import ExitStack
 from typing import Any, ClassVar, TypeVar
 
-from ftrain.backends.base import Backend, Group
+from ftrain.backends.base import DRIVER_COUNTS, Backend, Group
 from ftrain.controllers.module import ModuleController
 from ftrain.ir.specs import Report
 from ftrain.quant.updates import Update
@@ -27,7 +27,11 @@ class Devices(Group):
         return sum(device.reconfigurations for device in self._devices)
 
     def describe(self) -> dict[str, Any]:
-        facts, count = self._devices[0].backend.describe(), len(self._devices)
+        each, count = [device.backend.describe() for device in self._devices], len(self._devices)
+        facts = {name: fact for name, fact in each[0].items() if name != "simulated_seconds"}
+        facts.update(
+            (name, sum(own[name] for own in each)) for name in DRIVER_COUNTS if name in facts
+        )
         device = f"{count} x {facts['device']}"
         return {**facts, "device": device, "devices": count, "parallel": self.mode}
 

@@ -1,25 +1,24 @@
 """One device with its program: how long its starts and its transfers take."""
 
-import math
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from functools import cache, partial
 
 import numpy as np
 
 from ftrain.compiler.image import Image
+from ftrain.compiler.memory import Region
 from ftrain.cost.analytic import AnalyticModel, Cost
 from ftrain.cost.designs import beat_cycles, choose
 from ftrain.ir import specs
 from ftrain.ir.specs import Array, Handle, Program
-from ftrain.isa.registers import STREAMS
 from ftrain.numbers import ceil_div
 from ftrain.options import Hardware
 from ftrain.targets import load_target
 
 # The most cycles that a plan prices from descriptors.
 THOROUGH = 1e9
-# A start's settings, registers and reports each cross the link by themselves.
-_START_EXCHANGES = 2 * len(STREAMS) + 7
+# All that a start needs, the start itself, the wait for its end, and all that it gives.
+START_TRIPS = 4
 # Up to this many blocks of the batch are followed. The cost of more lies on a line through two.
 _FOLLOWED_BLOCKS, _LINE = 8, (2, 4)
 # Of a start with more jobs than this, one of each kind is followed.
@@ -60,29 +59,29 @@ class ModelledDevice:
 
     @property
     def start_seconds(self) -> float:
-        return _START_EXCHANGES * self.target.link_latency_seconds
+        return START_TRIPS * self.target.link_latency_seconds
 
-    def weight_seconds(self, frozen: Collection[str]) -> float:
-        """To send the weights that a step has changed, in each form that a module reads."""
-        memory, program = self.image.memory, self.image.program
+    def sent_arrays(self, frozen: Collection[str]) -> list[Array]:
+        """The weights, biases and factors that a step changes."""
+        program = self.image.program
         weighted = specs.Conv | specs.ConvInputGradient | specs.BatchNormGradient
         inputs = (h for spec in program.specs if isinstance(spec, weighted) for h in spec.inputs)
-        arrays = {h for h in inputs if isinstance(h, Array) and h.name not in frozen}
-        return self._link(
-            len(data)
-            for array in arrays
-            for _, data in memory.encode(array, np.zeros(array.shape, array.dtype))
+        return list(
+            dict.fromkeys(h for h in inputs if isinstance(h, Array) and h.name not in frozen)
         )
 
-    def transfer_seconds(self, handles: Sequence[Handle], samples: int) -> float:
+    def copies(self, array: Array) -> list[Region]:
+        """Where it lies, in each form that a module reads."""
+        pieces = self.image.memory.encode(array, np.zeros(array.shape, array.dtype))
+        return [Region(address, len(data) // self.design.beat_bytes) for address, data in pieces]
+
+    def weight_bytes(self, frozen: Collection[str]) -> int:
+        copies = (copy for array in self.sent_arrays(frozen) for copy in self.copies(array))
+        return sum(copy.beats for copy in copies) * self.design.beat_bytes
+
+    def transfer_bytes(self, handles: Sequence[Handle], samples: int) -> int:
         regions = {self.image.memory.region(handle, samples) for handle in handles}
-        return self._link(region.beats * self.design.beat_bytes for region in regions)
-
-    def _link(self, sizes: Iterable[int]) -> float:
-        target = self.target
-        return math.fsum(
-            target.link_latency_seconds + n / target.link_bytes_per_second for n in sizes
-        )
+        return sum(region.beats for region in regions) * self.design.beat_bytes
 
     def _follow(self, span: range, blocks: int, resident: bool) -> list[Cost]:
         from ftrain.cost.cycles import price  # it imports MyHDL, for the blocks' latencies

@@ -13,13 +13,14 @@ from matplotlib.ticker import LogLocator, NullLocator
 from ftrain.cost.designs import Candidate, beat_cycles
 from ftrain.numbers import ceil_div
 from ftrain.parallel.schedule import COMPUTE, LINK, RECONFIGURATION
+from ftrain.planning.concurrency import UPDATE
 from ftrain.planning.plans import DEVICE_COUNTS
 from ftrain.runs.plots import new_figure
 
 if TYPE_CHECKING:
     from ftrain.planning.plans import Plan
 
-_COLOURS = {COMPUTE: "#7fb3dc", LINK: "#ffb570", RECONFIGURATION: "0.75"}
+_COLOURS = {COMPUTE: "#7fb3dc", UPDATE: "#98d594", LINK: "#ffb570", RECONFIGURATION: "0.75"}
 # The share of a step from which a job has room for its name.
 _NAMED = 0.03
 _MOST_NAMED_DEVICES = 4
@@ -68,17 +69,21 @@ def timeline(plan: "Plan", axes: Axes) -> None:
     )
     colours = [_COLOURS[slot.job.kind] for slot in slots]
     edges = np.where(lengths > 0.002 * step.seconds * scale, 0.5, 0)
-    rows = [slot.job.device for slot in slots]
+    kinds = list(dict.fromkeys(slot.job.kind for slot in slots))
+    # What one device does at once gets a row each.
+    rows = [kinds.index(job.kind) if step.overlapped else job.device for job, *_ in slots]
     axes.barh(rows, lengths, 0.9, starts, color=colours, edgecolor="w", linewidth=edges)
-    for job, start, end in slots if len(step.devices) <= _MOST_NAMED_DEVICES else ():
-        if job.kind != RECONFIGURATION and job.duration > _NAMED * step.seconds:
+    least = _NAMED * step.seconds if len(step.devices) <= _MOST_NAMED_DEVICES else np.inf
+    for (job, start, end), row in zip(slots, rows, strict=True):
+        if job.kind != RECONFIGURATION and job.duration > least:
             name = job.label.rpartition("+")[2] if ":" in job.label else job.label
             style = {"rotation": 90, "ha": "center", "va": "center", "size": 9 - len(step.devices)}
-            axes.text((start + end) / 2 * scale, job.device, name, parse_math=False, **style)  # type: ignore[arg-type]
+            axes.text((start + end) / 2 * scale, row, name, parse_math=False, **style)  # type: ignore[arg-type]
     axes.set(xlabel=f"Time in one step ({unit})", ylabel="Device", xlim=(0, step.seconds * scale))
     axes.set_yticks(range(0, len(step.devices), ceil_div(len(step.devices), 8)))
+    if step.overlapped:
+        axes.set(ylabel="", yticks=range(len(kinds)), yticklabels=map(str.capitalize, kinds))
     axes.invert_yaxis()
-    kinds = dict.fromkeys(slot.job.kind for slot in slots)
     handles = [Patch(color=_COLOURS[kind], label=kind.capitalize()) for kind in kinds]
     axes.legend(handles=handles, loc="upper left", bbox_to_anchor=(1, 1))
 

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from ftrain import options
+from ftrain.controllers.update import ALL_DERIVED, may_use_engine
 from ftrain.cost.designs import Candidate, Search, beat_cycles
 from ftrain.errors import FtrainError
 from ftrain.ir.graph import Graph
@@ -20,9 +21,14 @@ from ftrain.options import Hardware, Recipe
 from ftrain.parallel.groups import check_devices
 from ftrain.parallel.schedule import COMPUTE, LINK, RECONFIGURATION
 from ftrain.planning import forward
+from ftrain.planning.concurrency import UPDATE
 from ftrain.planning.devices import THOROUGH
 from ftrain.planning.timeline import MODES, Entry, StepTimeline, model_step
+from ftrain.quant.optimisers import OPTIMISERS
+from ftrain.quant.parameters import learning
+from ftrain.quant.updates import Learning
 from ftrain.runs.run import Run
+from ftrain.training import recipes
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -56,7 +62,8 @@ def _training_plan(model: Any, data: Any, settings: dict[str, Any]) -> "Plan":
     recipe = Recipe(**given)
     loaded = pairing.sized_model(model, data, recipe)
     lowered = _lowered(loaded.graph, recipe, recipe.batch_size)
-    return Plan(loaded.name, lowered.program, hardware, _frozen_arrays(lowered))
+    use = _learning(lowered, recipes.completed(recipe, loaded, 0, None), hardware)
+    return Plan(loaded.name, lowered.program, hardware, _frozen_arrays(lowered), use)
 
 
 def training_program(graph: Graph, recipe: Recipe, samples: int) -> Program:
@@ -68,6 +75,15 @@ def _lowered(graph: Graph, recipe: Recipe, samples: int) -> Lowered:
     frozen, capacity = frozen_parameters(graph, recipe), min(recipe.batch_size, samples)
     on_host = has_host_loss(graph, bool(recipe.label_smoothing or recipe.class_weights))
     return lower_training(graph, word_format(recipe.bits), capacity, frozen, host_loss=on_host)
+
+
+def _learning(lowered: Lowered, recipe: Recipe, hardware: Hardware) -> Learning:
+    assert recipe.optimizer
+    slots = len(OPTIMISERS[recipe.optimizer].slots) if may_use_engine(recipe, hardware) else None
+    use = learning(lowered, {}, slots)
+    if hardware.update == "device" and not use.resident:
+        raise FtrainError(f"--update device is not possible here: {ALL_DERIVED}")
+    return use
 
 
 def _frozen_arrays(lowered: Lowered) -> frozenset[str]:
@@ -88,7 +104,8 @@ def _frozen_arrays(lowered: Lowered) -> frozenset[str]:
 def forecast(run: Run, hardware: Hardware) -> dict[str, Any]:
     """What the run's steps would take on the target, by the analytic model."""
     lowered = _lowered(run.model.graph, run.recipe, run.data["training_samples"])
-    step = model_step(lowered.program, hardware, most_cycles=0, frozen=_frozen_arrays(lowered))
+    use = _learning(lowered, run.recipe, hardware)
+    step = model_step(lowered.program, hardware, 0, _frozen_arrays(lowered), use)
     device = step.devices[0]
     return {
         "target": device.target.name,
@@ -107,9 +124,12 @@ class Plan:
     program: Program
     hardware: Hardware
     frozen: frozenset[str] = frozenset()  # the arrays that no step sends
+    learning: Learning | None = None
 
     def __post_init__(self) -> None:
-        self.step: StepTimeline = model_step(self.program, self.hardware, THOROUGH, self.frozen)
+        self.step: StepTimeline = model_step(
+            self.program, self.hardware, THOROUGH, self.frozen, self.learning
+        )
         self._device = max(self.step.devices.values(), key=lambda device: device.dram_bytes)
         self.target = self._device.target
 
@@ -148,6 +168,7 @@ class Plan:
                     dataclasses.replace(self.step.hardware, devices=count, parallel=mode),
                     _QUICK * quick,
                     self.frozen,
+                    self.learning,
                 ).images_per_second
                 for count in DEVICE_COUNTS
             ]
@@ -161,7 +182,7 @@ class Plan:
         macs, watts = self.program.macs, self.target.watts * step.hardware.devices
         designs = [each.design for each in step.devices.values()]
         multipliers = sum(each.multipliers + each.spare_multipliers for each in designs)
-        kinds = (COMPUTE, LINK, RECONFIGURATION)
+        kinds = (COMPUTE, LINK, RECONFIGURATION, UPDATE)
         facts: dict[str, Any] = {
             "model": self.model,
             "target": self.target.name,
@@ -176,7 +197,12 @@ class Plan:
             "fits": not self.misfit,
             "cycles_per_step": step.cycles,
             "seconds_per_step": step.seconds,
-            "busy_seconds": {k: sum(j.duration for j in step.jobs if j.kind == k) for k in kinds},
+            "busy_seconds": {
+                k: sum(j.duration for j, *_ in step.slots if j.kind == k) for k in kinds
+            },
+            "update": step.update if self.program.training else None,
+            "link_bytes_per_step": step.link_bytes,
+            "round_trips_per_step": step.round_trips,
             "images_per_second": step.images_per_second,
             "core_images_per_second": step.samples / device.seconds(step.cycles),
             "work_per_multiplier": macs * step.samples / multipliers / step.cycles,

@@ -1,9 +1,10 @@
 """One step on one device or several, in the order that the controllers run it.
 
-All devices share one link to the host. The host's own work, such as the update, is not counted.
+All devices share one link to the host. The host's own work, such as its update, is not counted.
 """
 
 import dataclasses
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
@@ -20,7 +21,9 @@ from ftrain.parallel.devices import share
 from ftrain.parallel.pipeline import device_programs
 from ftrain.parallel.placement import place
 from ftrain.parallel.schedule import COMPUTE, LINK, RECONFIGURATION, Slot, Task, makespan, schedule
-from ftrain.planning.devices import ModelledDevice
+from ftrain.planning.devices import START_TRIPS, ModelledDevice
+from ftrain.planning.overlap import OverlappedStep
+from ftrain.quant.updates import Learning
 
 MODES = ("data", "pipeline")
 _STARTED, _FINISHED = "started", "finished"
@@ -43,10 +46,14 @@ class StepTimeline:
     devices: dict[int, ModelledDevice] = field(default_factory=dict)
     jobs: list[Task] = field(default_factory=list)
     modules: dict[str, Entry] = field(default_factory=dict)
+    overlapped: list[Slot] | None = None  # where one device does several things at once
+    link_bytes: int = 0
+    round_trips: int = 0
+    update: str = "host"
 
     @cached_property
     def slots(self) -> list[Slot]:
-        return schedule(self.jobs)
+        return self.overlapped or schedule(self.jobs)
 
     @property
     def seconds(self) -> float:
@@ -71,9 +78,16 @@ class StepTimeline:
         seconds = self.devices[number].target.reconfiguration_seconds
         self.jobs.append(Task(number, RECONFIGURATION, "reconfigure", seconds))
 
+    def transfer(self, number: int, label: str, size: int, **order: Sequence[Hashable]) -> None:
+        """So many bytes, in the round trips of a start."""
+        seconds = size / self.devices[number].target.link_bytes_per_second
+        self.jobs.append(Task(number, LINK, label, seconds, **order))
+        self.link_bytes += size
+
     def start(self, number: int, span: range, samples: int, counted: bool = True) -> None:
         device = self.devices[number]
         self.jobs.append(Task(number, LINK, "start", device.start_seconds))
+        self.round_trips += START_TRIPS
         costs = device.costs(span, samples, self.hardware.strategy != PER_MODULE)
         for index, cost in zip(span, costs, strict=True):
             job = device.image.jobs[index]
@@ -98,12 +112,23 @@ def settled(program: Program, hardware: Hardware) -> Hardware:
 
 
 def model_step(
-    program: Program, hardware: Hardware, most_cycles: float, frozen: frozenset[str] = frozenset()
+    program: Program,
+    hardware: Hardware,
+    most_cycles: float,
+    frozen: frozenset[str] = frozenset(),
+    learning: Learning | None = None,
 ) -> StepTimeline:
     """Programs of more than `most_cycles` get the analytic model. `frozen` arrays are not sent."""
     step = StepTimeline(settled(program, hardware), program.capacity, frozen)
     pipelined = step.hardware.devices > 1 and step.hardware.parallel == "pipeline"
     (_pipeline if pipelined else _data)(step, program, most_cycles)
+    if step.hardware.devices == 1 and step.hardware.strategy == RESIDENT:
+        overlapped = OverlappedStep(step.devices[0], frozen, learning or Learning())
+        step.overlapped, step.update = (
+            overlapped.time.slots,
+            "device" if overlapped.resident else "host",
+        )
+        step.link_bytes, step.round_trips = overlapped.time.link_bytes, overlapped.time.round_trips
     return step
 
 
@@ -114,17 +139,17 @@ def _data(step: StepTimeline, program: Program, most_cycles: float) -> None:
     step.devices = dict.fromkeys(range(count), device)
     tensors = [handle for handle in program.given if isinstance(handle, Tensor)]
     modules = [job.module for job in device.image.jobs]
-    spans, weights = segment_spans(modules, program), device.weight_seconds(step.frozen)
+    spans, weights = segment_spans(modules, program), device.weight_bytes(step.frozen)
     for number in range(count):
         own = share(program.capacity, count, number)
         samples = own.stop - own.start
         label = "weights, samples"
-        seconds = weights + device.transfer_seconds(tensors, samples)
+        size = weights + device.transfer_bytes(tensors, samples)
         for span in spans:
             started, finished = (
                 [(stage, span.start, n) for n in range(count)] for stage in (_STARTED, _FINISHED)
             )
-            step.jobs.append(Task(number, LINK, label, seconds, gives=[started[number]]))
+            step.transfer(number, label, size, gives=[started[number]])
             step.jobs.append(Task(number, COMPUTE, "", 0, needs=started))
             if step.hardware.strategy == PER_MODULE:
                 for index in span:
@@ -135,9 +160,9 @@ def _data(step: StepTimeline, program: Program, most_cycles: float) -> None:
             step.jobs.append(Task(number, COMPUTE, "", 0, gives=[finished[number]]))
             made = {handle.name for index in span for handle in modules[index].kept}
             results = [handle for handle in program.results if handle.name in made]
-            seconds = device.transfer_seconds(results, samples)
-            step.jobs.append(Task(number, LINK, "gradients", seconds, needs=finished))
-            label, seconds = "factors", 0  # they are counted with the weights
+            size = device.transfer_bytes(results, samples)
+            step.transfer(number, "gradients", size, needs=finished)
+            label, size = "factors", 0  # they are counted with the weights
 
 
 def _pipeline(step: StepTimeline, program: Program, most_cycles: float) -> None:
@@ -148,8 +173,7 @@ def _pipeline(step: StepTimeline, program: Program, most_cycles: float) -> None:
     step.devices = {n: ModelledDevice(own, step.hardware, each) for n, own in programs.items()}
     started = [(_STARTED, number) for number in programs]
     for (number, device), key in zip(step.devices.items(), started, strict=True):
-        seconds = device.weight_seconds(step.frozen)
-        step.jobs.append(Task(number, LINK, "weights", seconds, gives=[key]))
+        step.transfer(number, "weights", device.weight_bytes(step.frozen), gives=[key])
         step.jobs.append(Task(number, COMPUTE, "", 0, needs=started))
     barriers = [specs[-1].outputs[0].name for specs in program.segments()]
     batch = range(program.capacity)
@@ -164,8 +188,7 @@ def _pipeline(step: StepTimeline, program: Program, most_cycles: float) -> None:
             received, sent = piece.traffic(index)
             if piece.segment:  # a barrier waits for every microbatch
                 received += [(barriers[piece.segment - 1], len(sizes) - 1)]
-            seconds = device.transfer_seconds(list(piece.receives.values()), samples)
-            step.jobs.append(Task(number, LINK, "receive", seconds, needs=received))
+            size = device.transfer_bytes(list(piece.receives.values()), samples)
+            step.transfer(number, "receive", size, needs=received)
             step.start(number, range(own[0], own[-1] + 1), samples)
-            seconds = device.transfer_seconds(piece.sends, samples)
-            step.jobs.append(Task(number, LINK, "send", seconds, gives=sent))
+            step.transfer(number, "send", device.transfer_bytes(piece.sends, samples), gives=sent)

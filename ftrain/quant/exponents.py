@@ -303,7 +303,9 @@ class Scaler:
     def _write_parameters(self, spec: Weighted, exponents: dict[str, int]) -> None:
         weights, weight, bias = self._parameters.holder(spec.weight), spec.weight, spec.bias
         exponent = exponents[weight.name]
-        if self._is_stale(weight, (weights.versions[weight.name], exponent)):
+        if round_on_device := self._parameters.resident.get(weight.name):
+            round_on_device(exponent)
+        elif self._is_stale(weight, (weights.versions[weight.name], exponent)):
             self._write(weight, weights.weight_words(weight.name, exponent, self.words))
         exponent += exponents[spec.multiplied[0].name]
         if bias and self._is_stale(bias, (weights.versions[bias.name], exponent)):

@@ -16,11 +16,45 @@ from ftrain.quant import batchnorm
 from ftrain.quant.batchnorm import Statistics
 from ftrain.quant.master_weights import MasterWeights
 from ftrain.quant.optimisers import Gradient
+from ftrain.quant.updates import Learning
 
 # What each channel of a tensor adds to the tensor's exponent. Tensors that are left out add 0.
 Offsets = Mapping[str, Sequence[int]]
 # Reads an array of sums, as float64.
 Reader = Callable[[Array], np.ndarray]
+
+_UNREAD = np.zeros(0, np.int32)
+
+
+def learning(lowered: Lowered, offsets: Offsets, slots: int | None) -> Learning:
+    """With an optimiser's `slots`, the device may update the weights that it reads as they are."""
+    changing, derived = {}, set()
+    for spec in lowered.program.specs:
+        source = lowered.sources.get(spec.name)
+        if isinstance(spec, specs.Conv | specs.TransposedConv) and source:
+            if source.weight in lowered.sums and spec.name not in lowered.norms:
+                changing[spec.weight] = lowered.sums[source.weight]
+            if isinstance(spec, specs.Conv) and _is_derived(spec, lowered, offsets):
+                derived.add(spec.weight.name)
+    resident = {
+        weight: sums
+        for weight, (sums, *others) in changing.items()
+        if slots and not (others or weight.name in derived or weight.name in lowered.residues)
+    }
+    return Learning(lowered.input, tuple(changing), resident, slots or 1)
+
+
+def _has_offsets(conv: specs.Conv, offsets: Offsets) -> bool:
+    return conv.x.name in offsets or conv.name in offsets
+
+
+def _is_derived(conv: specs.Conv, lowered: Lowered, offsets: Offsets) -> bool:
+    layer = owner(conv.name)
+    if not (source := lowered.sources.get(conv.name)):
+        return False  # it passes a transposed convolution's gradient back
+    as_stored = source.weight and not source.blocks and not (source.is_shared and source.bias)
+    is_norm = layer in lowered.norms or layer in lowered.folded
+    return not as_stored or is_norm or lowered.from_float or _has_offsets(conv, offsets)
 
 
 def float_parameters(
@@ -65,7 +99,7 @@ class DeviceParameters:
         derived = {
             (spec.weight.name, spec.bias): spec  # a shared weight is derived once
             for spec in lowered.program.specs
-            if isinstance(spec, specs.Conv) and self._is_derived(spec)
+            if isinstance(spec, specs.Conv) and _is_derived(spec, lowered, offsets)
         }
         self._convs = list(derived.values())
         self._blocks = {
@@ -84,10 +118,12 @@ class DeviceParameters:
         self._scaled = {
             array.name: (scale, np.empty(array.shape, np.float32))
             for conv in self._convs
-            if conv.name not in lowered.norms and self._has_offsets(conv)
+            if conv.name not in lowered.norms and _has_offsets(conv, offsets)
             for array, scale in zip((conv.weight, conv.bias), self._scales(conv), strict=True)
             if array and array.name in lowered.sums
         }
+        # For each weight that the device holds, what makes it round them to an exponent.
+        self.resident: dict[str, Callable[[int], None]] = {}
         self._zeros = {n: np.zeros(master.values[n].size, np.int32) for n in lowered.cancelled}
         self.refresh()
 
@@ -129,10 +165,14 @@ class DeviceParameters:
         factor: float,
         samples: int,
     ) -> dict[str, Gradient]:
-        """Of each trained parameter. `factor` turns the device's sums into the loss's gradient."""
+        """Of each trained parameter. `factor` turns the device's sums into the loss's gradient.
+
+        The sums of a resident weight stay on the device.
+        """
         found = {name: Gradient(zeros, 0.0) for name, zeros in self._zeros.items()}
         for name, (array, *others) in self._lowered.sums.items():
-            sums, unit = read(array), 2.0 ** exponents[array.name]
+            sums = _UNREAD if name in self.resident else read(array)
+            unit = 2.0 ** exponents[array.name]
             layer, _, role = name.rpartition(".")
             if norm := self._lowered.norms.get(layer):
                 sums, unit = self._norm_gradient(norm, role, read, exponents), 1.0
@@ -164,17 +204,6 @@ class DeviceParameters:
             self._units[key] = np.ldexp(1.0, offsets).repeat(tensor.shape[0] // len(offsets))
         return self._units[key]
 
-    def _has_offsets(self, conv: specs.Conv) -> bool:
-        return conv.x.name in self._offsets or conv.name in self._offsets
-
-    def _is_derived(self, conv: specs.Conv) -> bool:
-        layer, lowered = owner(conv.name), self._lowered
-        if not (source := lowered.sources.get(conv.name)):
-            return False  # it passes a transposed convolution's gradient back
-        as_stored = source.weight and not source.blocks and not (source.is_shared and source.bias)
-        is_norm = layer in lowered.norms or layer in lowered.folded
-        return not as_stored or is_norm or lowered.from_float or self._has_offsets(conv)
-
     def _scales(self, conv: specs.Conv) -> tuple[np.ndarray, np.ndarray]:
         """The powers of two that fold the channels' offsets into the weight and the bias."""
         outputs = 1 / self.units(conv.out)
@@ -184,7 +213,7 @@ class DeviceParameters:
 
     def _derive(self, conv: specs.Conv) -> None:
         weight, bias = float_parameters(conv, self._lowered, self._master.values)
-        scaled = self._has_offsets(conv)
+        scaled = _has_offsets(conv, self._offsets)
         weight_scale, bias_scale = self._scales(conv) if scaled else np.ones((2, 1), np.float32)
         weight = weight * weight_scale if scaled else weight
         if conv.name in self._lowered.norms:

@@ -71,6 +71,7 @@ class Target:
     dram_bytes_per_second: float = _rate()
     link_bytes_per_second: float = _rate()
     link_latency_seconds: float = _seconds(default=0.0)
+    link_overlaps: bool = _key(bool, "true or false", lambda _: True, default=True)
     reconfiguration_seconds: float = _seconds()
     watts: float = _up_to(10_000, default=0.0)
     board: str = _key(str, " or ".join(BOARDS), ("", *BOARDS).__contains__, default="")

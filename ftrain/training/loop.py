@@ -108,7 +108,7 @@ class Training:
                 if run.steps != end:
                     if run.steps >= limit:
                         return False
-                    if time.monotonic() - self._saved_at > CHECKPOINT_SECONDS:
+                    if self._path and time.monotonic() - self._saved_at > CHECKPOINT_SECONDS:
                         self._save()
                 started = time.perf_counter()
         return True

@@ -1,12 +1,19 @@
 """A run's report: what `train --json` prints, and the run file keeps."""
 
+from collections import defaultdict, deque
+from functools import partial
+from statistics import median_low
 from typing import Any
 
+from ftrain.backends.base import DRIVER_COUNTS
 from ftrain.inference import scoring
 from ftrain.inference.scoring import Evaluation
 from ftrain.training import pruning
 from ftrain.training.step import Stepper
 from ftrain.utilities.files import PathLike
+
+# A usual step's cost is the median of so many. That leaves out checkpoints, replays and the like.
+_BY_STEP, _RECENT = ("link_bytes", "round_trips", "simulated_seconds"), 101
 
 
 class Reporter:
@@ -16,6 +23,8 @@ class Reporter:
         self._stepper = stepper
         self._earlier = dict(stepper.run.report)
         self._steps, self._images, self._seconds = 0, 0, 0.0
+        self._totals: dict[str, float] = {}  # the link's, after the last step
+        self._costs: defaultdict[str, deque[float]] = defaultdict(partial(deque, maxlen=_RECENT))
 
     def count(self, images: int, seconds: float) -> None:
         """Note one step."""
@@ -24,6 +33,11 @@ class Reporter:
             self._images, self._seconds = 0, 0.0  # the first step also compiles
         self._images += images
         self._seconds += seconds
+        if self._stepper.has_link:
+            facts, before = self._stepper.modules.backend.describe(), self._totals
+            self._totals = {name: facts[name] for name in _BY_STEP if name in facts}
+            for name in before:
+                self._costs[name].append(self._totals[name] - before[name])
 
     @property
     def images_per_second(self) -> float | None:
@@ -61,6 +75,13 @@ class Reporter:
             "out": str(path) if path else None,
             "basis": {"test_accuracy": "measured", "images_per_second": "measured"},
         }
+        for name in (*DRIVER_COUNTS, "simulated_seconds"):
+            if name in report:
+                report[name] += earlier.get(name, 0)
+        report.update((f"{name}_per_step", median_low(own)) for name, own in self._costs.items())
+        if "link_bytes" in report:
+            report["update"] = stepper.update
+            report["restarts"] = earlier.get("restarts", 0) + counters.restarts
         cycles = counters.cycles.copy()
         cycles.update(earlier.get("module_cycles", {}))
         if cycles:

@@ -68,12 +68,21 @@ class DatasetSource(Source):
         self.scored = self._parts.keys()
 
     def stepper(self, modules: ModuleController, hardware: Hardware) -> Stepper:
-        return Stepper(self.run, self._training.x, modules, hardware)
+        self._stepper = Stepper(self.run, self._training.x, modules, hardware)
+        return self._stepper
 
     def rest_of_epoch(self) -> Generator[Batch, None, None]:
         run = self.run
         with closing(minibatches(self._training, run.model, run.recipe, run.steps)) as endless:
-            yield from itertools.islice(endless, (run.epochs + 1) * run.steps_per_epoch - run.steps)
+            rest = itertools.islice(endless, (run.epochs + 1) * run.steps_per_epoch - run.steps)
+            if not self._stepper.has_link:
+                yield from rest
+            batch = next(rest, None)
+            while batch:
+                following = next(rest, None)
+                self._stepper.following = following[0] if following else None
+                yield batch
+                batch = following
 
     def score(self, part: str, inference: Inference) -> Evaluation:
         return scoring.score(inference, self._parts[part])

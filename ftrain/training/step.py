@@ -1,4 +1,4 @@
-"""One training step after another: the device's gradients, then the CPU's update."""
+"""One training step after another: the device's gradients, then the update, there or on the CPU."""
 
 import dataclasses
 from collections.abc import Callable, Sequence
@@ -7,16 +7,19 @@ from functools import partial
 import numpy as np
 
 from ftrain.backends import open_backend
+from ftrain.backends.base import Group
 from ftrain.controllers.data import DataController, Minibatch
 from ftrain.controllers.module import ModuleController
 from ftrain.controllers.runtime import Counters, Pass, RuntimeController
+from ftrain.controllers.update import ALL_DERIVED, ResidentWeights, may_use_engine
 from ftrain.datasets.lazy import Samples
-from ftrain.errors import DivergedError
+from ftrain.errors import DivergedError, FtrainError
 from ftrain.inference import input_range
 from ftrain.inference.forward import CALIBRATION_BATCH, Inference, complete
 from ftrain.ir.graph import INPUT
 from ftrain.ir.losses import HostCrossEntropy, Loss
 from ftrain.ir.lowering import Lowered, lower_inference, lower_training
+from ftrain.isa.design import Unit
 from ftrain.models.finetuning import frozen_parameters
 from ftrain.models.model import Model
 from ftrain.numbers import ceil_div, word_format
@@ -57,6 +60,13 @@ class Stepper:
         self.overlap = 0  # of the cycles counted, those that passed while others did
         self.rate = 0.0  # the learning rate of the last step
         self._update = modules.backend.host_update()
+        self._may_use_engine = may_use_engine(
+            run.recipe, hardware, isinstance(modules.backend, Group)
+        )
+        self._resident: ResidentWeights | None = None
+        # The samples of the step after the next, which may go to the device ahead of their time.
+        self.following: np.ndarray | None = None
+        self._ahead: tuple[np.ndarray, Minibatch] | None = None
         self._host: ModuleController | None = None
         self._latest: tuple[int, Model] | None = None  # with the step that it is of
         self._read_run()
@@ -72,6 +82,8 @@ class Stepper:
         self._data = self._quantiser(model.ranges[INPUT])
         self.clipped_inputs = self._data.saturations(x) if len(x) else 0
         self._load(self._lower(self._offsets))
+        if hardware.update == "device" and self.has_link and not self._resident:
+            raise FtrainError(f"--update device is not possible here: {self._why_not_resident()}")
         self._kept = (
             x[:: ceil_div(len(x), self._calibration_size) or 1] if self._calibrates else None
         )
@@ -90,12 +102,29 @@ class Stepper:
         self.rate = schedules.learning_rate(recipe, step, length, run.epochs)
         self._optimiser.momentum = schedules.momentum(recipe, step, length)
         with interrupts.held():
+            if self._resident:
+                gradients = self._resident.update(gradients, self.rate, step + 1)
             self._optimiser.update(gradients, self.rate, step + 1, self._update)
             self._runtime.parameters.update_running_statistics(step + 1)
             self._record(done)
             run.history["loss"].append(loss)
             self._prune()
         return loss
+
+    @property
+    def has_link(self) -> bool:
+        """Whether the device has a memory of its own."""
+        return self.hardware.backend in ("rtl", "board")
+
+    @property
+    def update(self) -> str:
+        """Where weights are updated, as `--update` names it."""
+        return "device" if self._resident else "host"
+
+    @property
+    def lacks_weights(self) -> bool:
+        """Whether the device has made updates that the host has not seen."""
+        return bool(self._resident and self._resident.is_ahead)
 
     @property
     def is_pruning(self) -> bool:
@@ -107,6 +136,7 @@ class Stepper:
         batch_size = max(self._capacity, _SMALLEST_EVALUATION_BATCH)
         if aside and self.hardware.backend in ("emu", "ref"):
             return Inference(self._second_backend(), model, self.words, batch_size)
+        self._collect()
         self._is_loaded = False
         return Inference(self.modules, model, self.words, batch_size)
 
@@ -119,6 +149,7 @@ class Stepper:
         """The model as it stands, sharing the weights that the next step changes."""
         if self._latest and self._latest[0] == self.run.steps:
             return self._latest[1]
+        self._collect()
         weights, offsets = dict(self._weights.values), self._offsets
         model = dataclasses.replace(self.run.model, weights=weights, offsets=offsets)
         model.ranges = {INPUT: self._input_exponent}
@@ -169,12 +200,24 @@ class Stepper:
         generators = self.run.progress.generators
         return Progress(weights, self._optimiser.state, ranges, self._offsets, generators)
 
+    def _collect(self, with_state: bool = True) -> None:
+        """Fetch the weights that the device has been updating."""
+        if self._resident:
+            self._resident.collect(with_state)
+
+    def _why_not_resident(self) -> str:
+        if not self.modules.backend.describe()["design"]["units"] & Unit.UPDATE:
+            return "the design has no update engine; build one with --update device"
+        return ALL_DERIVED
+
     def _load(self, lowered: Lowered) -> None:
+        self._collect()
         self.lowered, self._is_loaded = lowered, False
+        optimiser = self._optimiser if self._may_use_engine else None
         self._runtime = RuntimeController(
-            self.modules, lowered, self._weights, self.counters, self._offsets
+            self.modules, lowered, self._weights, self.counters, self._offsets, optimiser
         )
-        self._is_loaded = True
+        self._resident, self._is_loaded = self._runtime.resident, True
 
     def _gradients(self, x: np.ndarray, y: np.ndarray) -> tuple[float, Pass, dict[str, Gradient]]:
         """The forward and the backward pass, with the loss between them."""
@@ -215,7 +258,11 @@ class Stepper:
     def _minibatch(self, x: np.ndarray, targets: np.ndarray | None) -> Minibatch:
         """The samples as words. Those that another rank trains on are left as zeros."""
         own = self.modules.backend.share(len(x))
-        batch = self._quantised(x, own)
+        batch = self._ahead[1] if self._ahead and self._ahead[0] is x else self._quantised(x, own)
+        following, self.following, self._ahead = self.following, None, None
+        if following is not None and own == slice(0, len(x)):
+            self._ahead = (following, self._quantised(following, slice(None)))
+            self.modules.backend.write_ahead(self.lowered.input, self._ahead[1].words)
         words = batch.words
         if batch.samples != len(x):
             words = np.zeros((len(x), *words.shape[1:]), words.dtype)
@@ -271,6 +318,7 @@ class Stepper:
 
     def _balance(self) -> None:
         """Choose the channels' offsets anew, to follow the weights. The input's stay."""
+        self._collect(with_state=False)
         offsets = channel_offsets(
             self.run.model.graph, self._weights.values, self._lower, None, self._input_offsets
         )

@@ -74,6 +74,7 @@ class StreamStepper(Stepper):
     def adapt(self, batch_size: int = 0) -> None:
         """Give the model the classes that `reader` has met, and room for so many samples."""
         run = self.run
+        self._collect()
         latest = dataclasses.replace(run.model, weights=dict(self._weights.values))
         model = self.reader.adapted(latest)
         if gained := model.classes[len(latest.classes) :]:

@@ -56,4 +56,4 @@ def test_the_design_space_was_saved_with_the_planners_figures():
     assert (lanes, columns) == (facts["design"]["lanes"], facts["design"]["columns"])
     planned = facts["core_images_per_second"], facts["images_per_second"]
     assert (core, with_link) == pytest.approx(planned, rel=0.05)
-    assert with_link < core / 2
+    assert 0.9 * core < with_link < core

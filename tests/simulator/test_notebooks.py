@@ -39,10 +39,14 @@ CHECKS = {
     "4": """
         assert all(0 < row["with the link"] < row["core, images/s"] for row in rows.values())
         assert rows["ecp5-85f"]["with the link"] == round(plan.facts["images_per_second"])
-        busy = plan.facts["busy_seconds"]
-        assert plan.facts["fits"] and busy["link"] > busy["compute"]
-        faster = ftrain.plan(MODEL, batch_size=BATCH, target=fast).facts["images_per_second"]
-        assert faster > 2 * plan.facts["images_per_second"]
+        assert plan.facts["fits"] and rows["ecp5-85f"]["update on the"] == "device"
+        slow, faster = (
+            ftrain.plan(MODEL, batch_size=BATCH, target=target, update="host").facts
+            for target in ("ecp5-85f", fast)
+        )
+        assert slow["busy_seconds"]["link"] > slow["busy_seconds"]["compute"]
+        assert plan.facts["link_bytes_per_step"] < slow["link_bytes_per_step"] / 10
+        assert faster["images_per_second"] > 2 * slow["images_per_second"]
     """,
     "5": """
         assert old.test_accuracy > 0.85, old

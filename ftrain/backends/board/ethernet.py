@@ -4,7 +4,7 @@ import secrets
 import socket
 import time
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 from urllib.parse import urlsplit
@@ -21,6 +21,7 @@ from ftrain.backends.board.packets import (
     Request,
     Verdict,
 )
+from ftrain.backends.core.transport import Extent, Piece
 from ftrain.errors import FtrainError
 from ftrain.numbers import ceil_div
 
@@ -45,6 +46,8 @@ class _Ask(NamedTuple):
 class EthernetBoard(Board):
     """`address` is `HOST` or `HOST:PORT`."""
 
+    is_concurrent = True
+
     def __init__(self, address: str) -> None:
         self.name = f"the board at {address}"
         self.repeats = 0  # requests that were sent again
@@ -67,39 +70,55 @@ class EthernetBoard(Board):
         return 0
 
     def read_register(self, offset: int) -> int:
-        return self._take_turn([_Ask(Request.READ_REGISTER, offset)])[0][0].value
+        return self.fetch((), [offset])[1][0]
 
     def write_register(self, offset: int, value: int) -> None:
         self._take_turn([_Ask(Request.WRITE_REGISTER, offset, value)])
 
     def read_memory(self, address: int, size: int) -> np.ndarray:
-        before = address % BEAT_BYTES
-        pieces = _pieces(address - before, before + size)
-        replies = self._take_turn([_Ask(Request.READ_MEMORY, at, 0, n) for at, n in pieces])
-        data = bytearray().join(payload for _, payload in replies)
-        return np.frombuffer(data, np.uint8)[before : before + size]
+        return self.fetch([(address, size)], ())[0][0]
 
     def write_memory(self, address: int, data: np.ndarray) -> None:
-        end = address + len(data)
-        before, after = address % BEAT_BYTES, -end % BEAT_BYTES
-        address -= before
-        if before:  # packets carry whole beats
-            data = np.concatenate([self.read_memory(address, before), data])
-        if after:
-            data = np.concatenate([data, self.read_memory(end, after)])
-        view = memoryview(data.data)
-        self._take_turn(
-            [
-                _Ask(Request.WRITE_MEMORY, at, 0, n, view[at - address :][: n * BEAT_BYTES])
-                for at, n in _pieces(address, len(data))
-            ]
-        )
+        self.send([(address, data)], {})
 
-    def pause(self) -> None:
-        time.sleep(_POLL_SECONDS)
+    def send(self, pieces: Sequence[Piece], registers: Mapping[int, int]) -> None:
+        asks = [_Ask(Request.SET_REGISTER, *setting) for setting in registers.items()]
+        for address, data in self._whole_beats(pieces):
+            view = memoryview(data.data)
+            asks += (
+                _Ask(Request.WRITE_MEMORY, at, 0, n, view[at - address :][: n * BEAT_BYTES])
+                for at, n in _packets(address, len(data))
+            )
+        self._take_turn(asks)
+
+    def fetch(
+        self, extents: Sequence[Extent], registers: Sequence[int]
+    ) -> tuple[list[np.ndarray], list[int]]:
+        cut = [_packets(*extent) for extent in extents]
+        asks = [_Ask(Request.READ_MEMORY, at, 0, n) for own in cut for at, n in own]
+        asks += (_Ask(Request.READ_REGISTER, offset) for offset in registers)
+        replies, data = iter(self._take_turn(asks)), []
+        for (address, size), own in zip(extents, cut, strict=True):
+            joined = bytearray().join(next(replies)[1] for _ in own)
+            data.append(np.frombuffer(joined, np.uint8)[address % BEAT_BYTES :][:size])
+        return data, [header.value for header, _ in replies]
 
     def close(self) -> None:
         self._socket.close()
+
+    def _whole_beats(self, pieces: Sequence[Piece]) -> list[Piece]:
+        """Packets carry whole beats, so a piece takes along what memory has around its ends."""
+        edges = []
+        for address, data in pieces:
+            before, end = address % BEAT_BYTES, address + len(data)
+            edges += [(address - before, before), (end, -end % BEAT_BYTES)]
+        around = self.fetch(edges, ())[0]
+        return [
+            (address - len(before), np.concatenate([before, data, after]))
+            for (address, data), before, after in zip(
+                pieces, around[::2], around[1::2], strict=True
+            )
+        ]
 
     def _claim(self) -> None:
         state = self._await_memory()
@@ -115,7 +134,7 @@ class EthernetBoard(Board):
         """The BIOS takes a moment after loading to train and test the DRAM."""
         state, deadline = self._look(), time.monotonic() + 3 * TIMEOUT_SECONDS
         while state.value == DramState.STARTING and time.monotonic() < deadline:
-            self.pause()
+            time.sleep(_POLL_SECONDS)
             state = self._look()
         if state.value != DramState.READY:
             what = "did not start" if state.value == DramState.STARTING else "failed its test"
@@ -205,9 +224,10 @@ class EthernetBoard(Board):
             raise FtrainError(f"{self.name} was {cause}")
 
 
-def _pieces(address: int, size: int) -> list[tuple[int, int]]:
-    """The address and the beats of each packet."""
-    beats = ceil_div(size, BEAT_BYTES)
+def _packets(address: int, size: int) -> list[tuple[int, int]]:
+    """The address and the beats of each packet that has some of these bytes."""
+    before = address % BEAT_BYTES
+    address, beats = address - before, ceil_div(before + size, BEAT_BYTES) if size else 0
     firsts = range(0, beats, MOST_BEATS)
     return [(address + first * BEAT_BYTES, min(MOST_BEATS, beats - first)) for first in firsts]
 

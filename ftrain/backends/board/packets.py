@@ -7,8 +7,8 @@ Three rules make it harmless to lose, repeat, delay or reorder any of them:
    refuses the packets of any other session, and forgets its session when it is reset.
 2. Each call of the transport is a *turn*, which ends only when all its requests are answered. The
    board refuses every turn but its current one and the next.
-3. A turn's memory requests do not overlap, so they can be done in any order, and again. A
-   register is written only by the packet that begins a turn.
+3. A turn's memory requests do not overlap, so they can be done in any order, and again; so can
+   those that set a register. A write that starts the core is done only if it begins a turn.
 """
 
 import struct
@@ -16,7 +16,7 @@ import zlib
 from enum import IntEnum
 from typing import NamedTuple
 
-VERSION = 1
+VERSION = 2
 UDP_PORT = 7050
 BEAT_BYTES = 16
 MOST_BEATS = 90  # that fit an Ethernet frame
@@ -29,6 +29,7 @@ class Request(IntEnum):
     WRITE_REGISTER = 3
     READ_MEMORY = 4
     WRITE_MEMORY = 5
+    SET_REGISTER = 6  # a write that does no harm if it is done again
 
 
 class Verdict(IntEnum):

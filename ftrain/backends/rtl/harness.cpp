@@ -138,9 +138,11 @@ EXPORTED Simulation* open_core(const Memory* memory, const char* waveform) {
 
 EXPORTED void close_core(Simulation* s) { delete s; }
 
-// Until the core interrupts, or for `cycles`.
-EXPORTED void run_core(Simulation* s, uint32_t cycles) {
-    while (cycles-- && !s->core.irq) s->cycle();
+// Until the core interrupts, or for `cycles`. Returns how many it ran.
+EXPORTED uint32_t run_core(Simulation* s, uint32_t cycles) {
+    uint32_t count = 0;
+    for (; count < cycles && !s->core.irq; count++) s->cycle();
+    return count;
 }
 
 // Both return -1 if the port does not answer.

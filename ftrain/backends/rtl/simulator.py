@@ -11,9 +11,10 @@ from ftrain.backends.rtl import build
 from ftrain.errors import FtrainError
 from ftrain.hdl import verilator
 from ftrain.isa.design import MEMORY_LATENCY, Design
+from ftrain.isa.registers import OFFSETS
 
 # Short enough that Ctrl-C is seen at once.
-_PAUSE_CYCLES = 20_000
+PAUSE_CYCLES = 20_000
 
 
 class _Memory(ctypes.Structure):
@@ -42,6 +43,7 @@ class Simulator(Transport):
     """
 
     name = "the Verilog in Verilator"
+    is_concurrent = True
 
     def __init__(self, waveform: str | None = None, stall_percent: int = 0, base: int = 0) -> None:
         verilator.find_verilator()
@@ -51,7 +53,7 @@ class Simulator(Transport):
         self._model = _Memory(None, base, 0, 1, MEMORY_LATENCY, stall_percent)
         self._waveform = waveform and Path(waveform)
         self._core: ctypes.c_void_p | None = None
-        self._configurations = 0
+        self._configurations, self._is_started = 0, False
 
     def configure(self, design: Design) -> None:
         self.close()
@@ -71,6 +73,7 @@ class Simulator(Transport):
 
     def write_register(self, offset: int, value: int) -> None:
         self._answered(self._library.write_register(self._core, offset, ctypes.c_uint32(value)))
+        self._is_started |= offset == OFFSETS["jobs"]
 
     def read_memory(self, address: int, size: int) -> np.ndarray:
         return self.memory[address - self._model.base :][:size].copy()
@@ -79,12 +82,21 @@ class Simulator(Transport):
         self.memory[address - self._model.base :][: len(data)] = data
 
     def pause(self) -> None:
-        self._library.run_core(self._core, _PAUSE_CYCLES)
+        self.run(PAUSE_CYCLES)
+
+    def run(self, cycles: int) -> int:
+        """Clock the core for so long, or until its run ends. Returns for how long it was."""
+        count = 0
+        while self._is_started and count < cycles:
+            wanted = min(cycles - count, PAUSE_CYCLES)
+            count += (ran := self._library.run_core(self._core, wanted))
+            self._is_started = ran == wanted
+        return count
 
     def close(self) -> None:
         if self._core:
             self._library.close_core(self._core)
-            self._core = None
+            self._core, self._is_started = None, False
 
     def _answered(self, value: int) -> int:
         if value < 0:

@@ -107,6 +107,7 @@ class Server(LiteXModule):
         work = {
             Request.READ_REGISTER: NextState("READ_REGISTER"),
             Request.WRITE_REGISTER: If(begins, NextState("WRITE_REGISTER")),
+            Request.SET_REGISTER: NextState("WRITE_REGISTER"),
             Request.READ_MEMORY: [],
             Request.WRITE_MEMORY: NextState("WRITE_MEMORY"),
             "default": refuse,

@@ -7,6 +7,7 @@ import pytest
 import ftrain
 from ftrain.cli import main
 from ftrain.conversion.request import read_request
+from ftrain.cost.resources import ENGINE_DSPS
 from ftrain.errors import FtrainError
 
 
@@ -42,7 +43,7 @@ def test_plan_and_convert_take_the_same_parameters_to_the_same_design(capsys):
     (build,) = read_request("mlp", None, options).builds
     assert facts["design"] == build.design.parameters()
     assert (build.design.columns, build.design.weight_rows) == (8, 64)
-    assert facts["resources"]["dsp"] == build.design.multipliers
+    assert facts["resources"]["dsp"] == build.design.multipliers + ENGINE_DSPS
 
 
 def test_a_users_file_is_not_overwritten(tmp_path):

@@ -11,6 +11,8 @@ from ftrain.cli import main
 from ftrain.compiler.image import Image
 from ftrain.conversion.request import read_request
 from ftrain.cost.designs import Search, check_fits, choose, choose_design
+from ftrain.cost.resources import ENGINE_DSPS
+from ftrain.cost.update import ENGINE
 from ftrain.ir.lowering import lower_inference, lower_training
 from ftrain.isa.design import BASIC_UNITS, Design, Unit
 from ftrain.numbers import Format
@@ -45,10 +47,15 @@ def test_the_default_target_gets_the_design_that_is_routed(model):
 
 
 @pytest.mark.parametrize(
-    ("model", "units"), [("lenet5", 0), ("lstm", Unit.FUSION), ("cnn1x", Unit.FUSION | Unit.PAIRS)]
+    ("model", "units"),
+    [
+        ("lenet5", ENGINE),
+        ("lstm", Unit.FUSION | Unit.GATHER),
+        ("cnn1x", Unit.FUSION | Unit.PAIRS | ENGINE),
+    ],
 )
 def test_a_design_has_only_the_units_that_pay(model, units):
-    assert choose_design(program_of(model), Hardware()).units & (Unit.FUSION | Unit.PAIRS) == units
+    assert choose_design(program_of(model), Hardware()).units == BASIC_UNITS | units
 
 
 @settings(max_examples=20)
@@ -118,7 +125,7 @@ def test_the_nearest_design_that_a_refusal_names_does_fit(capsys):
 
 def test_without_a_target_a_large_array_is_planned_and_marked():
     found = ftrain.plan("mlp", multipliers=512)
-    assert not found.facts["fits"] and "512 DSP blocks" in found.misfit
+    assert not found.facts["fits"] and f"{512 + ENGINE_DSPS} DSP blocks" in found.misfit
 
 
 def test_a_design_for_each_module_is_the_last_way_to_fit():
@@ -137,9 +144,8 @@ def test_the_command_prints_its_keys_and_draws(tmp_path, capsys):
     assert sum(m["macs"] for m in facts["modules"]) == 64 * 6_591_000
     bounds = {module["name"]: module["bound"] for module in facts["modules"]}
     assert (bounds["tanh1+conv2+pool2"], bounds["tanh1:input-gradient"]) == ("array", "memory")
-    # At the least, 16-bit weights go down the link and 32-bit gradients come back.
-    least = facts["cycles_per_step"] / 100e6 + 431_080 * 6 / 110e6
-    assert 64 / facts["images_per_second"] > least
+    assert facts["update"] == "device" and 64 * 784 * 2 < facts["link_bytes_per_step"] < 200_000
+    assert 0.9 < facts["images_per_second"] / facts["core_images_per_second"] < 1
     assert (tmp_path / "plan.svg").read_text().count('<g id="axes_') == 2
     assert main(["plan", "lenet5", "-o", str(tmp_path / "plan.svg")]) == 2
 
@@ -213,11 +219,36 @@ def test_rounding_does_not_stall_the_cycle_model():
 
 def test_frozen_weights_do_not_cross_the_link():
     def link(**options):
-        return ftrain.plan("mlp", **options).facts["busy_seconds"]["link"]
+        return ftrain.plan("mlp", update="host", **options).facts["link_bytes_per_step"]
 
-    saved_bytes = (link() - link(freeze=["fc1"])) * ftrain.load_target().link_bytes_per_second
+    saved_bytes = link() - link(freeze=["fc1"])
     # Two bytes of each weight go down, and four of its gradient come back.
     assert saved_bytes > 6 * 784 * 256
+
+
+def test_the_host_updates_where_memory_is_slow_and_each_weight_then_goes_once():
+    found = ftrain.plan("lenet5", target="ecpix5")
+    assert found.facts["update"] == "host" and found.design.units & ENGINE == Unit.GATHER
+    assert 6 * 431_080 < found.facts["link_bytes_per_step"] < 7 * 431_080
+    assert found.step.seconds < 0.7 * sum(found.facts["busy_seconds"].values())
+    forced = ftrain.plan("lenet5", target="ecpix5", update="device")
+    assert forced.design.multipliers == 128 and forced.step.seconds > found.step.seconds
+
+
+@pytest.mark.parametrize(
+    ("model", "options", "cause"),
+    [
+        ("mlp", {"optimizer": "sgd"}, "clip"),
+        ("mlp", {"prune": 0.5}, "prune"),
+        ("mlp", {"devices": 2, "parallel": "data"}, "several devices"),
+        ("mlp", {"strategy": "per-module"}, "per-module"),
+    ],
+)
+def test_what_the_engine_lacks_falls_to_the_host_or_is_refused(model, options, cause):
+    options = {"batch_size": 4, "multipliers": 16, **options}
+    assert ftrain.plan(model, **options).facts["update"] == "host"
+    with pytest.raises(ftrain.FtrainError, match=f"update='device' is not possible.*{cause}"):
+        ftrain.plan(model, update="device", **options)
 
 
 def test_a_class_maps_loss_is_left_to_the_host():

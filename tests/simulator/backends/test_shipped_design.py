@@ -8,7 +8,7 @@ from tests.helpers.networks import assert_same_run
 
 ARRAY = {"multipliers": 128, "lanes": 32}
 # If this changes on purpose, so do the figures of docs/hardware.md and the README.
-CYCLES = 1_205_499
+CYCLES = 1_205_670
 
 
 def test_a_step_takes_its_known_cycles_and_gives_the_references_bits():

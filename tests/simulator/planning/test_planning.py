@@ -1,16 +1,22 @@
+import itertools
+
 import pytest
 
 import ftrain
 from ftrain.ir.lowering import lower_training
 from tests.helpers.cores import NARROW, SMALL
 from tests.helpers.costs import MODULE_ERROR, STEP_ERROR, cycle_errors
+from tests.helpers.engines import WITH_ENGINE
 from tests.helpers.networks import COMPOSITE_KINDS, assert_same_run, random_graph, train_briefly
 
 ARRAY = {"multipliers": 16, "lanes": 8}
 
 
-@pytest.mark.parametrize("design", [SMALL, NARROW], ids=["small", "narrow"])
-@pytest.mark.parametrize("seed", range(30, 36))
+@pytest.mark.parametrize(
+    ("design", "seed"),
+    [*itertools.product([SMALL, NARROW], range(30, 36)), (WITH_ENGINE, 30)],
+    ids=lambda value: str(int(getattr(value, "units", value))),
+)
 def test_the_cycle_model_is_near_the_verilog(design, seed):
     program = lower_training(random_graph(seed), design.words, 40).program
     _, step, modules = cycle_errors(program, design)
