@@ -29,11 +29,15 @@ def engine_units(
     """Those to add to a design whose step takes `seconds`: the best choice first."""
     if not program.training or hardware.devices > 1:
         return []
-    summed = (s.weight_sums for s in program.specs if isinstance(s, ConvWeightGradient) and s.macs)
+    specs, link = program.specs, target.link_bytes_per_second
+    summed = [s.weight_sums for s in specs if isinstance(s, ConvWeightGradient) and s.macs]
     size = sum(sums.size * (np.dtype(sums.dtype).itemsize + 4) for sums in summed)
-    if size < max(_FEW_BYTES, _SMALL_SHARE * seconds * target.link_bytes_per_second):
+    if size < max(_FEW_BYTES, _SMALL_SHARE * seconds * link):
         return []
     # A recurrent layer reads its weights many times, and only the host can update them.
-    read = [spec.weight.name for spec in program.specs if isinstance(spec, Conv)]
-    may_update = pays(target) and not hardware.update and len(set(read)) == len(read)
-    return [ENGINE, Unit.GATHER] if may_update else [Unit.GATHER]
+    read = [spec.weight.name for spec in specs if isinstance(spec, Conv)]
+    updates = pays(target) and not hardware.update and len(set(read)) == len(read)
+    # The backward pass waits for its copies. The engine makes a word a cycle, beside the forward.
+    words = sum(sums.size for sums in summed)
+    copies = words / (target.clock_mhz * 1e6) < seconds / 2 + 2 * words / link
+    return [ENGINE] * updates + [Unit.GATHER] * copies

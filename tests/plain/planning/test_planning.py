@@ -235,6 +235,10 @@ def test_the_host_updates_where_memory_is_slow_and_each_weight_then_goes_once():
     assert forced.design.multipliers == 128 and forced.step.seconds > found.step.seconds
 
 
+def test_a_link_that_is_quicker_than_the_engine_carries_every_copy():
+    assert not choose_design(program_of("lenet5"), Hardware(target="stratix-v")).units & ENGINE
+
+
 @pytest.mark.parametrize(
     ("model", "options", "cause"),
     [
