@@ -118,8 +118,8 @@ def run_batches(arguments: argparse.Namespace) -> None:
     for seed in arguments.seeds:
         for model in arguments.names or ZOO:
             data = {"unet": middles | ink, "autoencoder": images}.get(model, digits)
-            for size, epochs in BATCH_SIZES.items():
-                name = f"{model} at batch {size}"
+            for size in arguments.sizes or BATCH_SIZES:
+                name, epochs = f"{model} at batch {size}", BATCH_SIZES[size]
                 _train(arguments, name, model, data, seed, epochs=epochs, batch_size=size)
 
 
@@ -173,6 +173,7 @@ def main() -> None:
     parser.add_argument("--cache", type=Path, default=Path("build/accuracy"), help="decoded data")
     parser.add_argument("--results", type=Path, default=Path("accuracy.jsonl"))
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
+    parser.add_argument("--sizes", type=int, nargs="+", choices=BATCH_SIZES, help="for batches")
     parser.add_argument("--bits", type=int, default=12)
     arguments = parser.parse_args()
     COMMANDS[arguments.command](arguments)

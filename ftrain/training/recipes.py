@@ -26,6 +26,8 @@ _CYCLE_MOMENTA, _GAMMA = (0.95, 0.85), 0.1  # the defaults of PyTorch's OneCycle
 _USUAL_BATCH = 64
 # So few samples' statistics are unlike the stored ones, so the run ends by training with those.
 _TINY_BATCH, _STATISTICS_SHARE = 2, 0.3
+# One sample's own statistics hide it from a global pool, so they only set the stored ones.
+_SINGLE_SAMPLE_STEPS = 50
 # A larger minibatch raises the rate by at most this, and by nothing in a run of few steps.
 _MOST_GROWTH, _FEW_STEPS = 2, 100
 
@@ -74,7 +76,9 @@ def completed(recipe: Recipe, model: Model, samples: int, steps: int | None) -> 
         recipe = _filled(recipe, lr=rate, warmup=warmup)
         recipe = _filled(recipe, head_lr=None if head == rate else head)
         if normalised and batch <= _TINY_BATCH:
-            recipe = _filled(recipe, batch_norm_steps=math.ceil(_STATISTICS_SHARE * length))
+            until = math.ceil(_STATISTICS_SHARE * length)
+            until = min(until, _SINGLE_SAMPLE_STEPS) if batch == 1 else until
+            recipe = _filled(recipe, batch_norm_steps=until)
         if recipe.optimizer == "sgd" or recurs:
             recipe = _filled(recipe, clip=_CLIP)
         if recipe.optimizer != "sgd" and normalised:

@@ -134,3 +134,8 @@ def test_a_few_class_maps_count_as_a_large_minibatch():
 def test_pruning_raises_the_rate_of_a_recurrent_network_alone():
     assert completed("lstm", prune=0.75).lr == pytest.approx(4 * completed("lstm").lr, rel=0.05)
     assert completed("vgg", prune=0.75).lr == completed("vgg").lr
+
+
+def test_single_samples_set_the_statistics_only_briefly():
+    assert completed("ds-cnn", batch_size=1).batch_norm_steps == 50
+    assert completed("ds-cnn", batch_size=2, epochs=1).batch_norm_steps == 0.3 * len(IMAGES) / 2
