@@ -36,6 +36,7 @@ _ADAM_RATE = 0.06  # over the root of the largest fan-in
 _LOWEST_ADAM_RATE, _HIGHEST_ADAM_RATE = 0.001, 0.03
 # Trained weights may move by this share of their size, with batch statistics and without.
 _TUNING_SHARES = {True: 0.015, False: 0.005}
+_MOST_HASTE = 2.5  # a short run moves them faster, by up to this
 _NORMALISED_GAIN, _NEW_HEAD_GAIN = 2.5, 4
 _LEAST_KEPT = 0.25  # the weights that a pruned recurrent layer keeps must grow to stand for all
 # By whether the network is trained, and whether it takes batch statistics.
@@ -71,7 +72,7 @@ def completed(recipe: Recipe, model: Model, samples: int, steps: int | None) -> 
         normalised = _takes_statistics(recipe, model)
         recurs = any(isinstance(layer.op, ops.Recurrent) for layer in model.graph.layers)
         kept = max(1 - recipe.prune, _LEAST_KEPT) if recurs else 1
-        rates = _rates(recipe.optimizer, model, normalised, kept)
+        rates = _rates(recipe.optimizer, model, normalised, kept, length)
         rate, head = (_rounded(r * growth) for r in rates)
         recipe = _filled(recipe, lr=rate, warmup=warmup)
         recipe = _filled(recipe, head_lr=None if head == rate else head)
@@ -115,7 +116,7 @@ def _takes_statistics(recipe: Recipe, model: Model) -> bool:
 
 
 def _rates(
-    optimizer: str | None, model: Model, normalised: bool, kept: float
+    optimizer: str | None, model: Model, normalised: bool, kept: float, steps: int
 ) -> tuple[float, float]:
     """The rate at the usual batch, and the last layer's. `kept` is what pruning will leave."""
     by_weight, trained = _fan_ins(model), is_trained(model)
@@ -129,7 +130,8 @@ def _rates(
     if not (trained and sizes):
         # Batch norm holds the features' size, so the last layer must make the outputs grow.
         return rate, new_head_rate if normalised else rate
-    rate = min(rate / 2, _TUNING_SHARES[normalised] * statistics.median(sizes))
+    haste = min(max(math.sqrt(_FEWEST_STEPS / steps), 1), _MOST_HASTE)
+    rate = min(rate, haste * min(rate / 2, _TUNING_SHARES[normalised] * statistics.median(sizes)))
     is_new = head is None or not (model.bits or is_correlated(head))
     return rate, max(rate, new_head_rate if is_new else _adam_rate(fan_ins[-1], 0.5))
 

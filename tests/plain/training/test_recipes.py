@@ -139,3 +139,13 @@ def test_pruning_raises_the_rate_of_a_recurrent_network_alone():
 def test_single_samples_set_the_statistics_only_briefly():
     assert completed("ds-cnn", batch_size=1).batch_norm_steps == 50
     assert completed("ds-cnn", batch_size=2, epochs=1).batch_norm_steps == 0.3 * len(IMAGES) / 2
+
+
+def test_a_short_run_fine_tunes_faster_but_never_beyond_a_new_networks_rate():
+    model = ftrain.load_model("resnet8")
+    model.initialise(0)
+    model.bits = 12
+    short, usual, long = (
+        recipes.completed(Recipe(epochs=epochs), model, 640, None).lr for epochs in (4, 60, 600)
+    )
+    assert usual == long and 2 * usual < short <= completed("resnet8").lr
