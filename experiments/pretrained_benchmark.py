@@ -21,7 +21,7 @@ MODELS = (
 )
 
 
-def compare(name: str, x: np.ndarray, bits: int) -> None:
+def compare(name: str, x: np.ndarray, bits: int | None) -> None:
     module = torch_networks.pretrained(name).eval()
     with torch.no_grad():
         wanted = module(torch.from_numpy(x)).numpy()
@@ -41,7 +41,7 @@ def main() -> None:
     parser.add_argument("--data", type=Path, default=Path(), help="as for accuracy_benchmark")
     parser.add_argument("--cache", type=Path, default=Path("build/accuracy"), help="decoded data")
     parser.add_argument("--size", type=int, default=96, help="of the images")
-    parser.add_argument("--bits", type=int, default=12)
+    parser.add_argument("--bits", type=int, help="by default, what ftrain chooses")
     arguments = parser.parse_args()
     cifar = accuracy_data.load("cifar-subset", arguments.data, arguments.cache)
     images = accuracy_data.first_of_each_class(cifar, 0, 10)["x_test"]
