@@ -39,6 +39,9 @@ _QUICK = 1e7
 # A module whose array and memory are both less busy than this is bound by neither.
 _BUSY = 0.6
 
+# A step of so few cycles is quick to follow, and the analytic model can be a fifth off on it.
+_SMALL_STEP = 5e5
+
 
 def plan(model: Any, data: Any = None, *, forward_only: bool = False, **settings: Any) -> "Plan":
     """`settings` are the fields of `Recipe` and `Hardware`. `data` only sizes the model.
@@ -102,10 +105,10 @@ def _frozen_arrays(lowered: Lowered) -> frozenset[str]:
 
 
 def forecast(run: Run, hardware: Hardware) -> dict[str, Any]:
-    """What the run's steps would take on the target, by the analytic model."""
+    """What the run's steps would take on the target, worked out quickly."""
     lowered = _lowered(run.model.graph, run.recipe, run.data["training_samples"])
     use = _learning(lowered, run.recipe, hardware)
-    step = model_step(lowered.program, hardware, 0, _frozen_arrays(lowered), use)
+    step = model_step(lowered.program, hardware, _SMALL_STEP, _frozen_arrays(lowered), use)
     device = step.devices[0]
     return {
         "target": device.target.name,
