@@ -28,9 +28,11 @@ setup() {
         echo "Installing ftrain into $venv" >&2
         # uv takes the Python that .python-version names, and fetches it if the machine has none.
         export UV_SYSTEM_CERTS=1
-        "$uv" venv -q --seed --clear --project "$root" "$venv" >&2
+        # An environment of that version stays, with whatever its user has added.
+        [[ $("$venv/bin/python" -V 2>&1) == "Python $(cat "$root/.python-version")."* ]] ||
+            "$uv" venv -q --seed --clear --project "$root" "$venv" >&2
         "$uv" pip install -q --python "$venv" -e "$root${1:+[$1]}" >&2
-        echo "$wanted" | tee "$venv/installed-" >"$stamp"
+        echo "$wanted" >"$stamp"
     fi
     export PATH=$venv/bin:$PATH
 }
