@@ -20,7 +20,7 @@ from ftrain.modules.floats import (
     unpacked,
 )
 from ftrain.modules.timed import Stages, Timed
-from ftrain.modules.wires import Logic, Wire, block
+from ftrain.modules.wires import Logic, Wire, block, register
 
 # The exponent of 1.
 _ONE = OFFSET + BIAS
@@ -60,7 +60,7 @@ def divide(stages: Stages, a: Timed, b: Timed) -> Timed:
     """By long division, a bit in each stage."""
     x, y = unpacked(stages, a), unpacked(stages, b)
     flags, exponent = stages.add(_quotient_head, (*x[:2], *y[:2]), (FLAG_BITS, EXPONENT_BITS))
-    rest, quotient = stages.one(_widen, [x.mantissa], 25), stages.fixed(1)
+    rest, quotient = stages.one(register, [x.mantissa], 25), stages.fixed(1)
     for known in range(1, ROUNDED_BITS + 1):
         rest, quotient = stages.add(_divide_step, (rest, y.mantissa, quotient), (25, known))
     mantissa = stages.one(_with_remainder, (quotient, rest), ROUNDED_BITS + 1)
@@ -239,15 +239,6 @@ def _quotient_head(
             exponent.next = a_exponent + _ONE - b_exponent
 
     return combine
-
-
-@block
-def _widen(clk: Wire, mantissa: Wire, wider: Wire) -> Logic:
-    @always(clk.posedge)
-    def widen() -> None:
-        wider.next = mantissa
-
-    return widen
 
 
 @block

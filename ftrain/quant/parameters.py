@@ -76,11 +76,8 @@ def float_parameters(
         weight = np.ones(conv.weight.size)
     elif source.blocks:
         weight = source.blocks.packed(weight)
-        bias = (
-            None
-            if bias is None
-            else np.pad(bias.astype(np.float64), (0, 1))[source.blocks.rows.ravel()]
-        )
+        if bias is not None:
+            bias = np.pad(bias.astype(np.float64), (0, 1))[source.blocks.rows.ravel()]
     return weight.reshape(conv.weight.shape), bias if conv.bias else None
 
 
